@@ -1,0 +1,1 @@
+"""Whole passes over the ratings, on one kind of device each."""

@@ -1,0 +1,1 @@
+"""The CUDA back end: CuPy launchers for the sources in kernels/."""

@@ -1,0 +1,1 @@
+"""Ratings, id maps, readers, splits and partitions."""

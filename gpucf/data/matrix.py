@@ -1,0 +1,38 @@
+"""The row-major sparse matrix that both algorithms start from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class RatingMatrix:
+    """Users by items, with no duplicates. A row or a column may be empty.
+
+    The arrays are NumPy's, or a device's after `Backend.load`.
+    """
+
+    offsets: np.ndarray  # int64 [users + 1]: user u owns entries offsets[u] to offsets[u + 1]
+    columns: np.ndarray  # uint32 [ratings]: item rows, ascending within each user
+    values: np.ndarray  # float32 [ratings]
+    item_count: int
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+    @property
+    def user_count(self) -> int:
+        return len(self.offsets) - 1
+
+
+def balanced_cuts(offsets: np.ndarray, pieces: int) -> np.ndarray:
+    """Cut rows into `pieces` runs of about equal rating count; returns `pieces + 1` row numbers."""
+    cuts = np.searchsorted(offsets, np.linspace(offsets[0], offsets[-1], pieces + 1))
+    cuts[-1] = len(offsets) - 1
+    return cuts
+
+
+def offsets_of(counts: np.ndarray) -> np.ndarray:
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets

@@ -1,0 +1,1 @@
+"""The numba decorators, and the building blocks that kernels inline."""

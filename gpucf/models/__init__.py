@@ -1,0 +1,1 @@
+"""The public models: options, raw ids, prediction and the model file."""

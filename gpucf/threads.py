@@ -1,0 +1,41 @@
+"""Runs kernels that release the GIL on a pool of threads."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from typing import TypeVar
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+@cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, thread_name_prefix="gpucf")
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)  # threads do not survive a fork
+
+
+def run_tasks(
+    work: Callable[[Task], Result],
+    tasks: Iterable[Task],
+    threads: int,
+    interrupt: Callable[[], None] = lambda: None,
+) -> list[Result]:
+    """Return `work(task)` for each task, in order. Tasks must not call this themselves.
+
+    Ctrl-C or a failure drops the tasks that have not begun, calls `interrupt`, and waits for
+    the running ones. So a task is short, or else ends early once `interrupt` is called.
+    """
+    futures = []
+    try:
+        for task in tasks:
+            futures.append(_pool(threads).submit(work, task))
+        return [future.result() for future in futures]
+    except BaseException:
+        running = [future for future in futures if not future.cancel()]
+        interrupt()
+        wait(running)
+        raise
