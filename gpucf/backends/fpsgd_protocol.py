@@ -8,7 +8,7 @@ import numpy as np
 from gpucf.data.matrix import RatingMatrix
 
 # The columns of `Side.terms`.
-BIAS, PACE, PENALTY, BIAS_PENALTY = range(4)
+BIAS, SHARE = range(2)
 
 
 @dataclass(frozen=True)
@@ -17,16 +17,17 @@ class UpdateRule:
 
     For a rating with stored value v, of a user with factors p and an item with factors q:
 
-        score = user[BIAS] + item[BIAS] + p . q
+        score = intercept + user[BIAS] + item[BIAS] + p . q
         slope = -d loss(score, v) / d score                     (gpucf.jit.losses)
 
     and then, for the user and likewise for the item, both from the old p and q:
 
-        step = rate * user[PACE]
-        p += step * (slope * q - user[PENALTY] * p)
-        p = sign(p) * max(|p| - step * l1, 0)                   if `l1` is not 0
+        p = (1 - decay.per_rating - decay.per_row * user[SHARE]) * p + rate * slope * q
+        p = sign(p) * max(|p| - rate * l1, 0)                   if `l1` is not 0
         p = max(p, 0)                                           if `non_negative`
-        user[BIAS] += bias_rate * (slope - user[BIAS_PENALTY] * user[BIAS])
+        user[BIAS] = (1 - decay.bias * user[SHARE]) * user[BIAS] + bias_rate * slope
+
+    A slope may be a few updates old when it is applied, but no update is ever lost.
     """
 
     factors: int
@@ -39,7 +40,7 @@ class Side(NamedTuple):
     """The users' or the items' parameters, by position in the `Layout`."""
 
     factors: np.ndarray  # float32 [rows, width]; columns past `rule.factors` hold 0
-    terms: np.ndarray  # float32 [rows, 4]; the kernels write only BIAS
+    terms: np.ndarray  # float32 [rows, 2]: BIAS, and the read-only SHARE, 1 / the row's ratings
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +53,22 @@ class Layout:
     part_starts: np.ndarray  # int64 [parts + 1]: item positions; a part travels between ranks
 
 
+class Decay(NamedTuple):
+    """One side's L2 penalties, times their rates."""
+
+    per_rating: float
+    per_row: float
+    bias: float
+
+
 class Pace(NamedTuple):
     """What changes from one pass to the next."""
 
     rate: float
     bias_rate: float
+    user_decay: Decay
+    item_decay: Decay
+    intercept: float
     key: int  # 63 random bits, for the order of the blocks
 
 
@@ -90,4 +102,4 @@ class FactorKernels(Protocol):
     def scores(
         self, users: Side, items: Side, user_positions: np.ndarray, item_positions: np.ndarray
     ) -> np.ndarray:
-        """float32 scores of pairs given as uint32 positions."""
+        """float32 scores, less the intercept, of pairs given as uint32 positions."""
