@@ -1,0 +1,95 @@
+"""One GPU: its limits, its memory, and compiling and launching kernels on it."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from gpucf.backends.cuda import probe
+from gpucf.backends.cuda.sources import compile_options, source_text
+from gpucf.errors import SetupError
+from gpucf.resources import require_memory
+
+WARP = 32
+THREADS = 256  # per block, for kernels that have no reason to choose
+_DEFAULT_SHARED_BYTES = 48 * 1024
+
+
+class Kernel:
+    """A compiled `extern "C" __global__` function.
+
+    CuPy passes arguments unchecked. Arrays must be contiguous, and of the pointer's type.
+    A Python int is an int64, a float a double, and None a null pointer; give any other scalar
+    as NumPy's (np.int32, np.float32, np.uint64).
+    """
+
+    def __init__(self, gpu: "Gpu", function: Any) -> None:
+        self._gpu = gpu
+        self._function = function
+        self._static_bytes = function.shared_size_bytes
+        self._allowed_bytes = _DEFAULT_SHARED_BYTES - self._static_bytes
+
+    @property
+    def max_shared_bytes(self) -> int:
+        """The most dynamic shared memory that a block of this kernel can have."""
+        return self._gpu.shared_bytes - self._static_bytes
+
+    def launch(self, blocks: int, threads: int, *arguments: object, shared_bytes: int = 0) -> None:
+        """Queue the kernel on the current stream. With no blocks there is nothing to do."""
+        if blocks == 0:
+            return
+        if shared_bytes > self._allowed_bytes:
+            self._function.max_dynamic_shared_size_bytes = self._allowed_bytes = int(shared_bytes)
+        self._function((int(blocks),), (int(threads),), arguments, shared_mem=int(shared_bytes))
+
+    def over_threads(self, tasks: int, *arguments: object) -> None:
+        """Launch a grid-stride loop in which a thread takes one of `tasks` at a time."""
+        blocks = min(-(-tasks // THREADS), self._gpu.resident_threads // THREADS)
+        self.launch(blocks, THREADS, *arguments)
+
+    def over_warps(self, tasks: int, *arguments: object) -> None:
+        """Launch a grid-stride loop in which a warp takes one of `tasks` at a time."""
+        self.over_threads(tasks * WARP, *arguments)
+
+
+class Gpu:
+    """Creating one makes its card the calling thread's current device."""
+
+    def __init__(self, index: int) -> None:
+        self.card = probe.card(index)
+        self.xp = probe.import_cupy()
+        self.device = self.xp.cuda.Device(index)
+        try:
+            self.device.use()
+            self.device.synchronize()  # creates the context, which a busy or full card refuses
+        except self.xp.cuda.runtime.CUDARuntimeError as error:
+            raise SetupError(
+                f"cuda:{index} ({self.card.name}) cannot be opened: {error}. "
+                "See with nvidia-smi what holds it, or choose another device."
+            ) from error
+        limits = self.device.attributes
+        self.multiprocessors: int = limits["MultiProcessorCount"]
+        self.resident_threads: int = self.multiprocessors * limits["MaxThreadsPerMultiProcessor"]
+        self.shared_bytes: int = limits["MaxSharedMemoryPerBlockOptin"]
+        self.compile_seconds = 0.0
+        self._modules: dict[tuple[object, ...], Any] = {}
+        self._kernels: dict[tuple[object, ...], Kernel] = {}
+
+    def kernel(self, file: str | Path, name: str, **constants: int | str) -> Kernel:
+        """The kernel `name` of a file in kernels/, compiled with `constants` as macros."""
+        options = compile_options(constants)
+        if (file, options, name) not in self._kernels:
+            started = time.perf_counter()
+            if (file, options) not in self._modules:
+                module = self.xp.RawModule(code=source_text(file), options=options)
+                self._modules[file, options] = module
+            function = self._modules[file, options].get_function(name)
+            self._kernels[file, options, name] = Kernel(self, function)
+            self.compile_seconds += time.perf_counter() - started
+        return self._kernels[file, options, name]
+
+    def free_memory(self) -> int:
+        """Bytes that can still be allocated, those that CuPy's pool holds idle included."""
+        return self.device.mem_info[0] + self.xp.get_default_memory_pool().free_bytes()
+
+    def require_memory(self, need: float, job: str, cure: str) -> None:
+        require_memory(need, job, cure, free=self.free_memory(), where="GPU")

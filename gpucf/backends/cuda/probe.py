@@ -1,0 +1,133 @@
+"""Finds out whether CUDA is usable here and, if not, what would mend it."""
+
+import ctypes
+import importlib
+import os
+import sys
+from types import ModuleType
+from typing import NamedTuple
+
+from gpucf.errors import SetupError
+from gpucf.jit.compiler import private_cache_folder
+
+OLDEST_CAPABILITY = 70  # the kernels sleep and wait on locks, which needs Volta's scheduling
+
+_OR_CPU = "Or use --device cpu."
+_NO_DRIVER = (
+    "No NVIDIA driver was found (libcuda.so.1). Install one, or in Docker run with --gpus all."
+)
+
+
+class Card(NamedTuple):
+    name: str
+    capability: int  # 90 for compute capability 9.0
+    memory: int  # bytes
+
+    def __str__(self) -> str:
+        return f"{self.name}, {self.memory / 2**30:.0f} GiB"
+
+
+def import_cupy() -> ModuleType:
+    """CuPy, with its compile cache in a folder that can be written."""
+    if "cupy" not in sys.modules and "CUPY_CACHE_DIR" not in os.environ:
+        # CuPy creates the folder on import, and fails there under a read-only home.
+        if folder := private_cache_folder("cupy"):
+            os.environ["CUPY_CACHE_DIR"] = str(folder)
+        else:
+            os.environ.update(CUPY_CACHE_DIR="/", CUPY_CACHE_IN_MEMORY="1")
+    try:
+        return importlib.import_module("cupy")
+    except (ImportError, OSError) as error:
+        missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
+        cause = "is not installed" if missing else f"cannot be loaded ({_one_line(error)})"
+        driver = _installed_driver_version()
+        also = "" if driver else f" {_NO_DRIVER}"
+        raise SetupError(
+            f"CUDA needs CuPy, which {cause}. Run {_install_command(driver)}.{also} {_OR_CPU}"
+        ) from error
+
+
+def device_count() -> int:
+    """The visible GPUs, at least one. Raises SetupError if kernels could not run here."""
+    cupy = import_cupy()
+    runtime = cupy.cuda.runtime
+    driver, built_for = runtime.driverGetVersion(), runtime.runtimeGetVersion()
+    if driver == 0:
+        raise SetupError(f"{_NO_DRIVER} {_OR_CPU}")
+    if driver // 1000 < built_for // 1000:
+        swap = f", or uninstall CuPy and run {_install_command(driver)}" if driver >= 12000 else ""
+        raise SetupError(
+            f"This CuPy is built for CUDA {built_for // 1000}, and the NVIDIA driver supports only "
+            f"CUDA {_dotted(driver)}. Update the driver{swap}. {_OR_CPU}"
+        )
+    count, cause = 0, "the driver lists none"
+    try:
+        count = runtime.getDeviceCount()
+    except runtime.CUDARuntimeError as error:
+        cause = _one_line(error)
+    if count == 0:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        cure = "Check nvidia-smi, and in Docker run with --gpus all."
+        if visible is not None:
+            cure = f'Check CUDA_VISIBLE_DEVICES, which is "{visible}".'
+        raise SetupError(f"No GPU is usable ({cause}). {cure} {_OR_CPU}")
+    try:
+        cupy.cuda.nvrtc.getVersion()
+    except (ImportError, OSError, RuntimeError) as error:
+        raise SetupError(
+            f"NVRTC, which compiles the kernels, cannot be loaded ({_one_line(error)}). "
+            f"Run {_install_command(built_for)}. {_OR_CPU}"
+        ) from error
+    return count
+
+
+def card(index: int) -> Card:
+    """Describe a GPU without creating a context on it. Raises SetupError if it is not usable."""
+    count = device_count()
+    if not 0 <= index < count:
+        raise SetupError(
+            f"There is no GPU cuda:{index}: the last visible one is cuda:{count - 1}. "
+            "Choose another, or check CUDA_VISIBLE_DEVICES."
+        )
+    facts = import_cupy().cuda.runtime.getDeviceProperties(index)
+    found = Card(
+        facts["name"].decode(), 10 * facts["major"] + facts["minor"], facts["totalGlobalMem"]
+    )
+    if found.capability < OLDEST_CAPABILITY:
+        raise SetupError(
+            f"cuda:{index} ({found.name}) has compute capability {found.capability / 10}, and the "
+            f"kernels need {OLDEST_CAPABILITY / 10} or later. Choose another GPU. {_OR_CPU}"
+        )
+    return found
+
+
+def versions() -> dict[str, str]:
+    """The versions of CuPy, the driver's CUDA and NVRTC, once `device_count` has succeeded."""
+    cupy = import_cupy()
+    return {
+        "CuPy": cupy.__version__,
+        "driver": f"CUDA {_dotted(cupy.cuda.runtime.driverGetVersion())}",
+        "NVRTC": "{}.{}".format(*cupy.cuda.nvrtc.getVersion()),
+    }
+
+
+def _installed_driver_version() -> int:
+    """Asked of the driver itself, to name the right CuPy when there is none. 0: no driver."""
+    version = ctypes.c_int(0)
+    try:
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    except OSError:
+        return 0
+    return version.value
+
+
+def _install_command(cuda_version: int) -> str:
+    return f'pip install "gpucf[cuda{12 if 0 < cuda_version < 13000 else 13}]"'
+
+
+def _dotted(cuda_version: int) -> str:
+    return f"{cuda_version // 1000}.{cuda_version % 1000 // 10}"
+
+
+def _one_line(error: BaseException) -> str:
+    return " ".join(str(error.__cause__ or error).split())[:200]
