@@ -1,0 +1,252 @@
+"""`Ratings`: where every reader ends, and where both algorithms start."""
+
+import dataclasses
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gpucf.data import splits
+from gpucf.data.columns import as_ids, as_times, as_values
+from gpucf.data.ids import PIECE, IdMap
+from gpucf.data.matrix import RatingMatrix
+from gpucf.data.sorting import Piece, sort_triples
+from gpucf.data.triples import Batch, Packed, TripleCollector, Triples
+from gpucf.declare import FRACTION, one_of, whole
+from gpucf.errors import DataError
+from gpucf.read_options import COLUMNS, DUPLICATES
+from gpucf.resources import usable_cores
+from gpucf.threads import run_tasks
+
+logger = logging.getLogger("gpucf")
+_SEED = whole(0, 2**64 - 1)
+
+
+def thread_count(threads: int | None) -> int:
+    return usable_cores() if threads is None else int(whole(1, 4096).check("threads", threads))
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Ratings:
+    """Id maps and one row-major sparse matrix, with no pair twice.
+
+    `timestamps` is float64 and aligned with `matrix.values`: numbers as they were given, dates as
+    seconds since 1970, NaN where unknown. Without `has_values` the data are clicks, all of value 1.
+    """
+
+    users: IdMap
+    items: IdMap
+    matrix: RatingMatrix
+    timestamps: np.ndarray | None = None
+    has_values: bool = True
+
+    def __len__(self) -> int:
+        return len(self.matrix)
+
+    def __repr__(self) -> str:
+        return f"<Ratings: {len(self):,} by {len(self.users):,} users of {len(self.items):,} items>"
+
+    @classmethod
+    def from_arrays(
+        cls,
+        users: Any,
+        items: Any,
+        values: Any = None,
+        *,
+        timestamps: Any = None,
+        duplicates: str = "latest",
+        threads: int | None = None,
+    ) -> "Ratings":
+        """From aligned lists, NumPy or Arrow arrays, or series. No `values` means clicks."""
+        DUPLICATES.check("duplicates", duplicates)
+        threads = thread_count(threads)
+        columns: dict[str, Any] = {
+            "users": as_ids(users, "user id"),
+            "items": as_ids(items, "item id"),
+            "values": None if values is None else as_values(values),
+            "timestamps": None if timestamps is None else as_times(timestamps),
+        }
+        lengths = {name: len(column) for name, column in columns.items() if column is not None}
+        if len(set(lengths.values())) > 1:
+            found = ", ".join(f"{length:,} {name}" for name, length in lengths.items())
+            raise DataError(f"The columns must be equally long, but there are {found}.")
+        if not lengths["users"]:
+            raise DataError("There are no ratings: the columns are empty.")
+        collector = TripleCollector()
+
+        def pack(start: int) -> Packed:
+            parts: list[Any] = [_cut(column, start) for column in columns.values()]
+            return collector.pack(Batch(*parts), start, shrink=False)
+
+        packed = run_tasks(pack, range(0, lengths["users"], PIECE), threads)
+        ratings = cls.from_triples(collector.finish(packed, threads), duplicates, threads)
+        if merged := lengths["users"] - len(ratings):
+            logger.info("%s.", describe_merged(merged, duplicates, timestamps is not None))
+        return ratings
+
+    @classmethod
+    def from_frame(
+        cls,
+        frame: Any,
+        columns: Any = None,
+        *,
+        duplicates: str = "latest",
+        threads: int | None = None,
+    ) -> "Ratings":
+        """From a pandas, Polars or Arrow table. Columns are found as they are in a file."""
+        from gpucf.data.frames import frame_columns
+
+        chosen = None if columns is None else COLUMNS.check("columns", columns)
+        users, items, values, times = frame_columns(frame, chosen)
+        return cls.from_arrays(
+            users, items, values, timestamps=times, duplicates=duplicates, threads=threads
+        )
+
+    @classmethod
+    def from_sparse(
+        cls, matrix: Any, *, duplicates: str = "latest", threads: int | None = None
+    ) -> "Ratings":
+        """From a SciPy matrix of users by items. Ids are row and column numbers, from 0.
+
+        Every stored entry is a rating, a stored 0 too.
+        """
+        if not hasattr(matrix, "tocoo") or len(matrix.shape) != 2:
+            raise DataError(
+                f"from_sparse needs a SciPy sparse matrix of two dimensions, not this "
+                f"{type(matrix).__name__}. For triples, use Ratings.from_arrays."
+            )
+        stored = matrix.tocoo()
+        return cls.from_arrays(
+            stored.row, stored.col, stored.data, duplicates=duplicates, threads=threads
+        )
+
+    @classmethod
+    def from_rows(
+        cls,
+        users: IdMap,
+        items: IdMap,
+        user_rows: np.ndarray,
+        item_rows: np.ndarray,
+        values: np.ndarray | None,
+        timestamps: np.ndarray | None = None,
+        *,
+        duplicates: str = "latest",
+        threads: int | None = None,
+    ) -> "Ratings":
+        """From triples, in input order, whose ids already are rows of the two maps."""
+        for rows, ids in ((user_rows, users), (item_rows, items)):
+            if len(rows) != len(user_rows) or (
+                len(rows) and not 0 <= rows.min() <= rows.max() < len(ids)
+            ):
+                raise DataError("The rows must be equally many, and lie within their id maps.")
+        pieces = [
+            Piece(
+                _cut(user_rows, start).view,
+                _cut(item_rows, start).view,
+                _cut(values, start),
+                _cut(timestamps, start),
+            )
+            for start in range(0, max(len(user_rows), 1), PIECE)
+        ]
+        triples = Triples(users, items, pieces, len(user_rows), values is not None)
+        return cls.from_triples(triples, duplicates, thread_count(threads))
+
+    @classmethod
+    def from_triples(cls, triples: Triples, duplicates: str, threads: int) -> "Ratings":
+        """Sorts and merges `triples`, and uses them up."""
+        users, items = triples.users, triples.items
+        result = sort_triples(
+            triples.pieces, triples.count, len(users), len(items), duplicates, threads
+        )
+
+        def named(pair: tuple[int, int]) -> str:
+            return f'User "{users.take(pair[0])}" rates item "{items.take(pair[1])}" more than once'
+
+        if result.repeated and duplicates == "error":
+            raise DataError(
+                f"{named(result.repeated)}; repeats in all: {result.merged:,}. Remove them, or "
+                "set duplicates (--duplicates) to latest, mean or sum."
+            )
+        if result.undecided:
+            raise DataError(
+                f"{named(result.undecided)}, and a missing or unclear timestamp hides which is the "
+                "latest. Write dates as 2024-01-31, leave the time out of columns (--columns) to "
+                "let the last row win, or set duplicates (--duplicates) to mean."
+            )
+        summed = duplicates == "sum" and result.merged > 0
+        if summed and not np.isfinite(result.matrix.values).all():
+            raise DataError(
+                "The sum of a pair's ratings is too large for float32. Scale them down."
+            )
+        return cls(users, items, result.matrix, result.times, triples.has_values or summed)
+
+    def user_rows(self) -> np.ndarray:
+        """The uint32 user row of each rating."""
+        rows = np.arange(self.matrix.user_count, dtype=np.uint32)
+        return np.repeat(rows, np.diff(self.matrix.offsets))
+
+    def to_arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Raw users, raw items and values, ordered by user and then by item."""
+        users = np.repeat(self.users.raw, np.diff(self.matrix.offsets))
+        return users, self.items.take(self.matrix.columns), self.matrix.values.copy()
+
+    def select(self, mask: Any, *, threads: int | None = None) -> "Ratings":
+        """The ratings that `mask` flags. The id maps stay whole, so a row can be empty."""
+        return self._side(mask, True, threads)
+
+    def divide(self, mask: Any, *, threads: int | None = None) -> tuple["Ratings", "Ratings"]:
+        """The ratings that `mask` does not flag, and those that it does."""
+        return self._side(mask, False, threads), self._side(mask, True, threads)
+
+    def _side(self, mask: Any, flag: bool, threads: int | None) -> "Ratings":
+        mask = np.asarray(mask)
+        if mask.dtype != bool or mask.shape != (len(self),):
+            raise DataError(
+                f"The mask must hold {len(self):,} booleans, one for each rating, "
+                f"not {mask.dtype} of shape {mask.shape}."
+            )
+        matrix = splits.select_entries(self.matrix, mask, flag, thread_count(threads))
+        times = None if self.timestamps is None else self.timestamps[mask == flag]
+        return dataclasses.replace(self, matrix=matrix, timestamps=times)
+
+    def split(
+        self,
+        test_size: float = 0.1,
+        seed: int = 0,
+        by: str = "random",
+        *,
+        threads: int | None = None,
+    ) -> tuple["Ratings", "Ratings"]:
+        """A training and a test part, both with the whole id maps.
+
+        "random" goes by a hash of the seed and the two raw ids, so a pair keeps its side as the
+        data grow. "time" holds out the latest ratings, and "user" that share of each user's.
+        """
+        test_size, seed = FRACTION.check("test_size", test_size), _SEED.check("seed", seed)
+        if one_of("random", "time", "user").check("by", by) == "random":
+            mask = splits.held_out_mask(self, test_size, seed, thread_count(threads))
+        elif by == "time":
+            mask = splits.latest_mask(self, test_size)
+        else:
+            mask = splits.per_user_mask(self, test_size, seed)
+        return self.divide(mask, threads=threads)
+
+    def folds(
+        self, k: int = 5, seed: int = 0, *, threads: int | None = None
+    ) -> Iterator[tuple["Ratings", "Ratings"]]:
+        """`k` (train, test) pairs, made one at a time. Each rating is tested once."""
+        k, seed = whole(2, 1000).check("k", k), _SEED.check("seed", seed)
+        count = thread_count(threads)
+        masks = (splits.mask_between(self, at / k, (at + 1) / k, seed, count) for at in range(k))
+        return (self.divide(mask, threads=count) for mask in masks)
+
+
+def _cut(column: Any, start: int) -> Any:
+    return None if column is None else column[start : start + PIECE]
+
+
+def describe_merged(merged: int, duplicates: str, has_times: bool) -> str:
+    latest = "the latest by timestamp wins" if has_times else "the last row wins"
+    rule = latest if duplicates == "latest" else f"by their {duplicates}"
+    return f"{merged:,} duplicate{'s' * (merged != 1)} merged ({rule})"

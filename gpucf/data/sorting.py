@@ -1,0 +1,236 @@
+"""Sorts triples into a `RatingMatrix`, and merges the pairs that repeat.
+
+Triples are first dealt into buckets of neighbouring users, each small enough for the cache.
+Each bucket is then sorted where it lies. Every pass is stable, so repeats stay in input order.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpucf.data.arrays import frozen
+from gpucf.data.matrix import RatingMatrix, offsets_of
+from gpucf.jit.compiler import kernel
+from gpucf.resources import require_memory
+from gpucf.threads import run_tasks
+
+BUCKET_RATINGS = 1 << 15
+MOST_BUCKETS = 1 << 11
+DIGIT_BITS = 15
+_LATEST, _MEAN, _SUM = range(3)
+_RULES = {"latest": _LATEST, "error": _LATEST, "mean": _MEAN, "sum": _SUM}
+_NO_TIMES = np.empty(0, np.float64)
+u64 = np.uint64
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A run of triples. Columns are made on demand, so that the source can keep them small."""
+
+    user_rows: Callable[[], np.ndarray]
+    item_rows: Callable[[], np.ndarray]
+    values: np.ndarray | None  # None: all are 1
+    times: np.ndarray | None
+
+
+@dataclass(frozen=True)
+class Sorted:
+    matrix: RatingMatrix
+    times: np.ndarray | None
+    merged: int
+    repeated: tuple[int, int] | None  # the rows of one pair that repeats
+    undecided: tuple[int, int] | None  # of one whose ratings differ, with a time unknown
+
+
+@kernel
+def _count(keys: np.ndarray, shift: int, mask: int, counts: np.ndarray) -> None:
+    for key in keys:
+        counts[u64(key) >> u64(shift) & u64(mask)] += 1
+
+
+@kernel
+def _deal(
+    users: np.ndarray,
+    items: np.ndarray,
+    values: np.ndarray,
+    times: np.ndarray,
+    shift: int,
+    heads: np.ndarray,
+    dealt_users: np.ndarray,
+    dealt_items: np.ndarray,
+    dealt_values: np.ndarray,
+    dealt_times: np.ndarray,
+) -> None:
+    """Append each triple to its bucket at `heads`. Only a user's low 16 bits are kept."""
+    for at in range(len(users)):
+        bucket = u64(users[at]) >> u64(shift)
+        to = u64(heads[bucket])
+        heads[bucket] += 1
+        dealt_users[to] = users[at] - (bucket << u64(shift))
+        dealt_items[to] = items[at]
+        dealt_values[to] = values[at]
+        if len(times):
+            dealt_times[to] = times[at]
+
+
+@kernel
+def _order_by_digit(
+    keys: np.ndarray, shift: int, mask: int, heads: np.ndarray, order: np.ndarray, to: np.ndarray
+) -> None:
+    """One pass of a radix sort. `heads` comes in as the count of each digit."""
+    total = 0
+    for digit in range(len(heads)):
+        total, heads[digit] = total + heads[digit], total
+    for at in order:
+        bin_ = u64(keys[at]) >> u64(shift) & u64(mask)
+        to[u64(heads[bin_])] = at
+        heads[bin_] += 1
+
+
+@kernel
+def _merge(
+    order: np.ndarray,
+    items: np.ndarray,
+    values: np.ndarray,
+    times: np.ndarray,
+    rule: int,
+    ends: np.ndarray,
+    kept_items: np.ndarray,
+    kept_values: np.ndarray,
+    kept_times: np.ndarray,
+    pairs: np.ndarray,
+) -> int:
+    """Copy a bucket out in `order`, one entry a pair, and return how many were kept.
+
+    `ends` comes in as where each user ends in `order`, and leaves as each user's count.
+    `pairs` is int64 [2, 2], for `Sorted.repeated` and `Sorted.undecided`.
+    """
+    at, kept = u64(0), u64(0)
+    for user in range(len(ends)):
+        end, first_kept = u64(ends[user]), kept
+        while at < end:
+            first, chosen = at, order[at]
+            item = items[chosen]
+            value = values[chosen]
+            at += u64(1)
+            if at < end and items[order[at]] == item:
+                total, differ, unknown = np.float64(value), False, False
+                while at < end and items[order[at]] == item:
+                    other = order[at]
+                    total += values[other]
+                    differ |= values[other] != value
+                    if len(times):
+                        unknown |= times[other] != times[other] or times[chosen] != times[chosen]
+                    if len(times) == 0 or not times[other] < times[chosen]:
+                        chosen = other
+                    at += u64(1)
+                pairs[0, 0], pairs[0, 1] = user, item
+                if rule == _LATEST:
+                    value = values[chosen]
+                    if differ and unknown:
+                        pairs[1, 0], pairs[1, 1] = user, item
+                else:
+                    value = np.float32(total / np.float64(at - first) if rule == _MEAN else total)
+            kept_items[kept], kept_values[kept] = item, value
+            if len(times):
+                kept_times[kept] = times[chosen]
+            kept += u64(1)
+        ends[user] = kept - first_kept
+    return int(kept)
+
+
+def _histogram(keys: np.ndarray, shift: int, mask: int, bins: int) -> np.ndarray:
+    counts = np.zeros(bins, np.int64)
+    _count(keys, shift, mask, counts)
+    return counts
+
+
+class _Buckets:
+    def __init__(self, count: int, user_count: int, item_count: int, has_times: bool) -> None:
+        wanted = min(max(count // BUCKET_RATINGS, 1), MOST_BUCKETS)
+        self.shift = min((user_count // wanted).bit_length(), 16)
+        self.count = (user_count >> self.shift) + 1
+        self.item_bits = max(item_count - 1, 1).bit_length()
+        self.user_counts = np.zeros(user_count, np.int64)
+        self.users = np.empty(count, np.uint16)
+        self.items = np.empty(count, np.uint32)
+        self.values = np.empty(count, np.float32)
+        self.times = np.empty(count if has_times else 0, np.float64)
+
+    def deal(self, piece: Piece, heads: np.ndarray) -> None:
+        users, items = frozen(piece.user_rows(), np.uint32), frozen(piece.item_rows(), np.uint32)
+        values = np.ones(len(users), np.float32) if piece.values is None else piece.values
+        times = frozen(_NO_TIMES if piece.times is None else piece.times, np.float64)
+        dealt = self.users, self.items, self.values, self.times
+        _deal(users, items, frozen(values, np.float32), times, self.shift, heads, *dealt)
+
+    def sort(self, bucket: int, run: slice, rule: int, pairs: np.ndarray) -> int:
+        counts = self.user_counts[bucket << self.shift : (bucket + 1) << self.shift]
+        kept = self.items[run], self.values[run], self.times[run]
+        items, values, times = (frozen(array.copy()) for array in kept)
+        passes = -(-self.item_bits // DIGIT_BITS)
+        bits = -(-self.item_bits // passes)
+        digits = [(items, shift, 2**bits - 1, 2**bits) for shift in range(0, self.item_bits, bits)]
+        digits.append((frozen(self.users[run], np.uint32), 0, 2**16 - 1, len(counts)))
+        order = np.arange(len(items), dtype=np.uint32 if len(items) < 2**32 else np.uint64)
+        spare = np.empty_like(order)
+        for keys, shift, mask, bins in digits:
+            heads = _histogram(keys, shift, mask, bins)
+            _order_by_digit(keys, shift, mask, heads, order, spare)
+            order, spare = spare, order
+        counts[:] = heads
+        return int(_merge(order, items, values, times, rule, counts, *kept, pairs))
+
+
+def sort_triples(
+    pieces: list[Piece],
+    count: int,
+    user_count: int,
+    item_count: int,
+    duplicates: str,
+    threads: int,
+) -> Sorted:
+    """`pieces` hold `count` triples in input order. The list is emptied, to free them early."""
+    has_times = any(piece.times is not None for piece in pieces)
+    require_memory(
+        count * (18 if has_times else 10) + 16 * user_count,
+        f"Sorting {count:,} ratings",
+        "Use a machine with more memory, or several ranks on several machines.",
+    )
+    buckets = _Buckets(count, user_count, item_count, has_times)
+
+    def count_piece(piece: Piece) -> np.ndarray:
+        users = frozen(piece.user_rows(), np.uint32)
+        return _histogram(users, buckets.shift, 2**32 - 1, buckets.count)
+
+    counts = np.array(run_tasks(count_piece, pieces, threads), np.int64).reshape(-1, buckets.count)
+    starts = offsets_of(counts.sum(axis=0))
+    heads = starts[:-1] + counts.cumsum(axis=0) - counts
+    waiting = dict(enumerate(pieces))
+    pieces.clear()
+    run_tasks(lambda at: buckets.deal(waiting.pop(at), heads[at]), range(len(heads)), threads)
+
+    pairs = np.full((buckets.count, 2, 2), -1, np.int64)
+
+    def sort_bucket(bucket: int) -> int:
+        run = slice(starts[bucket], starts[bucket + 1])
+        return buckets.sort(bucket, run, _RULES[duplicates], pairs[bucket])
+
+    kept = np.array(run_tasks(sort_bucket, range(buckets.count), threads), np.int64)
+    total = int(kept.sum())
+    if total < count:
+        for array in (buckets.items, buckets.values, buckets.times):
+            for start, to, size in zip(starts, offsets_of(kept), kept, strict=False):
+                array[to : to + size] = array[start : start + size]
+
+    def first_pair(kind: int) -> tuple[int, int] | None:
+        for bucket in np.flatnonzero(pairs[:, kind, 0] >= 0):
+            user, item = pairs[bucket, kind].tolist()
+            return (int(bucket) << buckets.shift) + user, item
+        return None
+
+    offsets = offsets_of(buckets.user_counts)
+    matrix = RatingMatrix(offsets, buckets.items[:total], buckets.values[:total], item_count)
+    times = buckets.times[:total] if has_times else None
+    return Sorted(matrix, times, count - total, first_pair(0), first_pair(1))

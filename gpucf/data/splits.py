@@ -1,0 +1,162 @@
+"""Chooses held-out ratings, and cuts a matrix by a mask."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gpucf.data.arrays import frozen
+from gpucf.data.matrix import RatingMatrix, balanced_cuts, offsets_of
+from gpucf.errors import DataError
+from gpucf.jit.compiler import helper, kernel
+from gpucf.jit.hashing import GOLDEN, mix
+from gpucf.resources import require_memory, usable_cores
+from gpucf.threads import run_tasks
+
+if TYPE_CHECKING:
+    from gpucf.data.ratings import Ratings
+
+_TASK_RATINGS = 1 << 20
+u64 = np.uint64
+
+
+def _user_keys(user_hashes: np.ndarray, seed: int) -> np.ndarray:
+    return np.asarray(mix(user_hashes ^ mix(np.array([seed % 2**64], np.uint64) + GOLDEN)))
+
+
+@helper
+def _fraction(user_key: np.ndarray, item_hash: np.ndarray) -> np.ndarray:
+    return (mix(user_key + item_hash) >> u64(11)) * 2.0**-53  # type: ignore[arg-type,return-value]
+
+
+def pair_fractions(user_hashes: np.ndarray, item_hashes: np.ndarray, seed: int) -> np.ndarray:
+    """A number in [0, 1) for each pair, fixed forever by the seed and the two raw ids.
+
+    The hashes are those of `IdMap.hashes`, and broadcast against each other.
+    """
+    return _fraction(_user_keys(user_hashes, seed), item_hashes)
+
+
+@kernel
+def _mark_between(
+    offsets: np.ndarray,
+    columns: np.ndarray,
+    user_keys: np.ndarray,
+    item_hashes: np.ndarray,
+    low: float,
+    high: float,
+    mask: np.ndarray,
+) -> None:
+    for user in range(len(offsets) - 1):
+        key = user_keys[user]
+        for at in range(u64(offsets[user]), u64(offsets[user + 1])):
+            fraction = _fraction(key, item_hashes[columns[at]])
+            mask[at] = (low <= fraction) & (fraction < high)
+
+
+def _user_runs(matrix: RatingMatrix) -> list[tuple[int, int]]:
+    cuts = balanced_cuts(matrix.offsets, len(matrix) // _TASK_RATINGS + 1).tolist()
+    return list(zip(cuts[:-1], cuts[1:], strict=True))  # noqa: RUF007
+
+
+def mask_between(
+    ratings: "Ratings", low: float, high: float, seed: int, threads: int | None = None
+) -> np.ndarray:
+    """Flags the ratings whose `pair_fractions` lie in [low, high)."""
+    matrix = ratings.matrix
+    offsets, columns = frozen(matrix.offsets), frozen(matrix.columns)
+    keys, hashes = _user_keys(ratings.users.hashes(), seed), ratings.items.hashes()
+    mask = np.empty(len(matrix), bool)
+
+    def mark(run: tuple[int, int]) -> None:
+        users = offsets[run[0] : run[1] + 1]
+        _mark_between(users, columns, keys[run[0] :], hashes, float(low), float(high), mask)
+
+    run_tasks(mark, _user_runs(matrix), threads or usable_cores())
+    return mask
+
+
+def held_out_mask(
+    ratings: "Ratings", test_size: float, seed: int, threads: int | None = None
+) -> np.ndarray:
+    """The random split: a pair is held out if its fraction is below `test_size`."""
+    return mask_between(ratings, 0.0, test_size, seed, threads)
+
+
+def latest_mask(ratings: "Ratings", test_size: float) -> np.ndarray:
+    """The latest `test_size` of the ratings. Ratings of one moment stay on one side."""
+    times = ratings.timestamps
+    if times is None or np.isnan(times).any():
+        raise DataError(
+            "A split by time needs a timestamp for every rating: a number, or a date such as "
+            "2024-01-31. Name their column as the fourth of columns (--columns)."
+        )
+    wanted = test_size * len(times)
+    moment = np.quantile(times, 1 - test_size, method="lower")
+    masks = [mask for mask in (times > moment, times >= moment) if mask.any() and not mask.all()]
+    if not masks:
+        raise DataError("A split by time needs ratings from at least two different times.")
+    return min(masks, key=lambda mask: abs(np.count_nonzero(mask) - wanted))
+
+
+def per_user_mask(ratings: "Ratings", test_size: float, seed: int) -> np.ndarray:
+    """`test_size` of each user's ratings, rounded at random, and never a user's last one."""
+    matrix = ratings.matrix
+    users, items = ratings.users.hashes(), ratings.items.hashes()
+    counts = np.diff(matrix.offsets)
+    rounding = pair_fractions(users, np.zeros(1, np.uint64), seed)
+    quotas = np.minimum((counts * test_size + rounding).astype(np.int64), counts - 1)
+    mask = np.empty(len(matrix), bool)
+    for first, last in _user_runs(matrix):
+        start, stop = matrix.offsets[first], matrix.offsets[last]
+        rows = np.repeat(np.arange(first, last), counts[first:last])
+        fractions = pair_fractions(users[rows], items[matrix.columns[start:stop]], seed)
+        places = np.arange(start, stop) - matrix.offsets[rows]
+        order = np.argsort((rows - first) << 32 | (fractions * 2**32).astype(np.int64), stable=True)
+        mask[start:stop][order] = places < quotas[rows]
+    return mask
+
+
+@kernel
+def _copy_flagged(
+    offsets: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    mask: np.ndarray,
+    flag: bool,
+    counts: np.ndarray,
+    kept_columns: np.ndarray,
+    kept_values: np.ndarray,
+) -> None:
+    kept, room = u64(0), u64(len(kept_columns))
+    for user in range(len(offsets) - 1):
+        before = kept
+        for at in range(u64(offsets[user]), u64(offsets[user + 1])):
+            # Always writing, and advancing only for a kept entry, avoids a random branch.
+            if kept < room:
+                kept_columns[kept], kept_values[kept] = columns[at], values[at]
+                kept += u64(mask[at] == flag)
+        counts[user] = kept - before
+
+
+def select_entries(
+    matrix: RatingMatrix, mask: np.ndarray, flag: bool, threads: int | None = None
+) -> RatingMatrix:
+    """The entries whose `mask` equals `flag`, in a matrix of the same shape."""
+    offsets, columns, values = frozen(matrix.offsets), frozen(matrix.columns), frozen(matrix.values)
+    mask, runs = frozen(mask), _user_runs(matrix)
+    parts = [mask[offsets[first] : offsets[last]] for first, last in runs]
+    sizes = [
+        np.count_nonzero(part) if flag else len(part) - np.count_nonzero(part) for part in parts
+    ]
+    starts = offsets_of(np.array(sizes))
+    require_memory(8 * starts[-1], "Splitting the ratings", "Use a machine with more memory.")
+    counts = np.zeros(matrix.user_count, np.int64)
+    kept_columns, kept_values = np.empty(starts[-1], np.uint32), np.empty(starts[-1], np.float32)
+
+    def copy(task: int) -> None:
+        (first, last), to = runs[task], slice(starts[task], starts[task + 1])
+        kept = counts[first:last], kept_columns[to], kept_values[to]
+        _copy_flagged(offsets[first : last + 1], columns, values, mask, flag, *kept)
+
+    run_tasks(copy, range(len(runs)), threads or usable_cores())
+    return RatingMatrix(offsets_of(counts), kept_columns, kept_values, matrix.item_count)

@@ -1,0 +1,71 @@
+"""Reads timestamps that are written as text."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpucf.data.arrays import flags_from_arrow, from_arrow, to_arrow
+
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?{zone})?$"
+_KINDS = {
+    _NUMBER: pa.float64(),
+    _ISO.replace("{zone}", ""): pa.timestamp("us"),
+    _ISO.replace("{zone}", r"(Z|[+-]\d\d(:?\d\d)?)").replace(")?$", ")$"): pa.timestamp(
+        "us", "UTC"
+    ),
+}
+# Other spellings that have only one meaning, each rewritten towards ISO 8601.
+_REWRITES = [
+    (r"^(\d{4})[/.](\d\d?)[/.](\d\d?)", r"\1-\2-\3"),
+    (r"^(\d\d?)\.(\d\d?)\.(\d{4})", r"\3-\2-\1"),
+    (r"^(\d{4})-(\d)-", r"\1-0\2-"),
+    (r"^(\d{4}-\d\d)-(\d)\b", r"\1-0\2"),
+    (r" (\d):", r" 0\1:"),
+    (r"(\.\d{6})\d+", r"\1"),
+    (r" ?(UTC|GMT)$", "Z"),
+    (r" ([+-]\d\d:?\d\d)$", r"\1"),
+]
+
+
+def parse_times(text: Any) -> np.ndarray:
+    """Numbers as they are, and dates as seconds since 1970.
+
+    Anything else is NaN, 01/02/2024 included. That is an error only where the order matters.
+    """
+    if not text.null_count:
+        for kind in _KINDS.values():
+            try:
+                _seconds(text[:1], kind)  # a cast that fails is slow on a whole column
+                return _seconds(text, kind)
+            except pa.ArrowInvalid:
+                continue
+    encoded = pc.dictionary_encode(text, null_encoding="encode")
+    distinct = pc.utf8_trim_whitespace(encoded.dictionary)
+    for pattern, replacement in _REWRITES:
+        distinct = pc.replace_substring_regex(distinct, pattern, replacement)
+    times = np.full(len(distinct), np.nan)
+    known = flags_from_arrow(distinct.is_valid())
+    for pattern, kind in _KINDS.items():
+        fits = known & flags_from_arrow(pc.match_substring_regex(distinct, pattern))
+        times[fits] = _seconds_or_nan(distinct.filter(to_arrow(fits)), kind)
+    return times[from_arrow(encoded.indices, np.int32)]
+
+
+def _seconds(text: Any, kind: Any) -> np.ndarray:
+    if kind == pa.float64():
+        return from_arrow(text.cast(kind), np.float64)
+    return from_arrow(text.cast(kind), np.int64) / 1e6
+
+
+def _seconds_or_nan(text: Any, kind: Any) -> np.ndarray:
+    """Halves the column until it has cornered each impossible date, such as 0000-00-00."""
+    try:
+        return _seconds(text, kind)
+    except pa.ArrowInvalid:
+        half = len(text) // 2
+        if half == 0:
+            return np.full(1, np.nan)
+        return np.concatenate([_seconds_or_nan(part, kind) for part in (text[:half], text[half:])])

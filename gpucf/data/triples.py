@@ -1,0 +1,104 @@
+"""Gathers runs of (user, item, rating, time) and gives their ids rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from gpucf.data.arrays import narrowed
+from gpucf.data.columns import IdColumn
+from gpucf.data.ids import IdCollector, IdMap, IdPiece
+from gpucf.data.sorting import Piece
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A run of rows in input order, with raw ids and checked values."""
+
+    users: IdColumn
+    items: IdColumn
+    values: np.ndarray | None = None
+    times: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A batch in as few bytes as will hold it."""
+
+    users: IdPiece
+    items: IdPiece
+    values: np.ndarray | None
+    times: np.ndarray | None
+
+    def __len__(self) -> int:
+        return len(self.users.codes)
+
+
+@dataclass(frozen=True)
+class Triples:
+    """Ratings in input order, with the pairs that repeat not yet merged."""
+
+    users: IdMap
+    items: IdMap
+    pieces: list[Piece]
+    count: int
+    has_values: bool
+
+    def user_rows(self) -> np.ndarray:
+        return self._joined(lambda piece: piece.user_rows(), np.uint32)
+
+    def item_rows(self) -> np.ndarray:
+        return self._joined(lambda piece: piece.item_rows(), np.uint32)
+
+    def values(self) -> np.ndarray | None:
+        return self._joined(lambda piece: piece.values, np.float32) if self.has_values else None
+
+    def times(self) -> np.ndarray | None:
+        if all(piece.times is None for piece in self.pieces):
+            return None
+        return self._joined(lambda piece: piece.times, np.float64)
+
+    def _joined(self, column: Callable[[Piece], np.ndarray | None], dtype: type) -> np.ndarray:
+        joined: np.ndarray = np.empty(self.count, dtype)
+        start = 0
+        for piece in self.pieces:
+            part = column(piece)
+            assert part is not None
+            joined[start : start + len(part)] = part
+            start += len(part)
+        return joined
+
+
+class TripleCollector:
+    """Any thread may `pack`; `finish` is given the results in input order."""
+
+    def __init__(self) -> None:
+        self._users, self._items = IdCollector("user id"), IdCollector("item id")
+
+    def pack(self, batch: Batch, first_position: int = 0, shrink: bool = True) -> Packed:
+        """Views of arrays that stay in memory anyway gain nothing from `shrink`."""
+        values, times = (
+            narrowed(column) if shrink and column is not None else column
+            for column in (batch.values, batch.times)
+        )
+        users = self._users.add(batch.users, first_position)
+        return Packed(users, self._items.add(batch.items, first_position), values, times)
+
+    def finish(self, packed: list[Packed], threads: int) -> Triples:
+        """Empties `packed`, so that each piece is freed once it has been used."""
+        users, user_rows = self._users.finish([part.users for part in packed], threads)
+        items, item_rows = self._items.finish([part.items for part in packed], threads)
+        has_times = any(part.times is not None for part in packed)
+        pieces = [
+            Piece(
+                partial(user_rows, part.users),
+                partial(item_rows, part.items),
+                part.values,
+                np.full(len(part), np.nan) if has_times and part.times is None else part.times,
+            )
+            for part in packed
+        ]
+        count, has_values = sum(map(len, packed)), any(part.values is not None for part in packed)
+        packed.clear()
+        return Triples(users, items, pieces, count, has_values)
