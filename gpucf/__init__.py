@@ -8,6 +8,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `gpucf --help` does not wait for NumPy and numba.
 _HOMES = {
+    "CoClustering": "gpucf.models.coclustering",
     "FPSGD": "gpucf.models.fpsgd",
     "GpucfError": "gpucf.errors",
     "Ratings": "gpucf.data.ratings",

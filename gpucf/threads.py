@@ -8,6 +8,7 @@ from typing import TypeVar
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+LEAST_SLICE, GREATEST_SLICE = 1 << 13, 1 << 20
 
 
 @cache
@@ -39,3 +40,12 @@ def run_tasks(
         interrupt()
         wait(running)
         raise
+
+
+def run_slices(work: Callable[[slice], Result], length: int, threads: int) -> list[Result]:
+    """Return `work(piece)` for the pieces of `range(length)`. One piece needs no other thread."""
+    if length <= LEAST_SLICE:
+        return [work(slice(0, length))]
+    size = min(max(-(-length // (4 * threads)), LEAST_SLICE), GREATEST_SLICE)
+    pieces = (slice(start, min(start + size, length)) for start in range(0, length, size))
+    return run_tasks(work, pieces, threads)

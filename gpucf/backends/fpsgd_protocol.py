@@ -34,6 +34,7 @@ class UpdateRule:
     loss: str = "squared"
     l1: float = 0.0
     non_negative: bool = False
+    schedule: str = "reproducible"  # or "dynamic"; a GPU is always dynamic
 
 
 class Side(NamedTuple):

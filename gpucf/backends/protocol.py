@@ -16,7 +16,7 @@ class Backend(Protocol):
     name: str  # "cpu" or "cuda:N"
     description: str  # for people: the thread count and vector width, or the card
     xp: ModuleType  # numpy or cupy, for arithmetic on small tables
-    compile_seconds: float  # spent so far on compiling kernels or loading them from the cache
+    compile_seconds: float  # spent so far on compiling or loading kernels, other than by numba
 
     def to_device(self, array: np.ndarray) -> np.ndarray:
         """A host array on the device. It may be the same memory."""

@@ -11,27 +11,42 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core import event
 from numba.extending import register_jitable
 
 _decorating = threading.Lock()
+_compile_clock = event.TimingListener()
+event.register("numba:compiler_lock", _compile_clock)
+_ARITHMETIC = {"error_model": "numpy", "fastmath": {"contract"}}
+
+
+def compile_seconds() -> float:
+    """How long numba has spent so far on compiling, or on loading from the cache."""
+    return _compile_clock.duration if _compile_clock.done else 0.0
+
+
+def _name_variant(function: Callable[..., Any]) -> None:
+    """numba keys its cache by name, and variants must neither share a file nor race for one."""
+    constants = [cell.cell_contents for cell in function.__closure__ or ()]
+    if constants:
+        function.__qualname__ += "_" + _digest(
+            getattr(constant, "__qualname__", repr(constant)).encode() for constant in constants
+        )
 
 
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:
     """A function that kernels inline. From Python it stays an ordinary function."""
-    return register_jitable(error_model="numpy", forceinline=True, _nrt=False)(function)
+    _name_variant(function)
+    return register_jitable(forceinline=True, _nrt=False, **_ARITHMETIC)(function)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first call, without the GIL, and cache on disk.
 
     Values that `function` closes over (numbers, tuples of them, helpers) are compile-time
-    constants. Arithmetic is strict IEEE: use `gpucf.jit.vectors` where speed needs more.
+    constants. Arithmetic is IEEE with fused multiply-adds; `gpucf.jit.vectors` has more speed.
     """
-    constants = [cell.cell_contents for cell in function.__closure__ or ()]
-    # Processes that compile two variants at once must not race for one cache file.
-    function.__qualname__ += "_" + _digest(
-        getattr(constant, "__qualname__", repr(constant)).encode() for constant in constants
-    )
+    _name_variant(function)
     root = _cache_root()
     with _decorating:
         # numba fixes a function's cache folder here, so other users of numba are not affected.
@@ -39,7 +54,7 @@ def kernel(function: Callable[..., Any]) -> Any:
         if root:
             numba.config.CACHE_DIR = str(root / _source_digest(function.__module__))
         try:
-            return numba.njit(nogil=True, error_model="numpy", cache=bool(root))(function)
+            return numba.njit(nogil=True, cache=bool(root), **_ARITHMETIC)(function)
         finally:
             numba.config.CACHE_DIR = previous
 

@@ -6,6 +6,7 @@ elements from the start of a contiguous array, and are not checked. Widths are c
 
 import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 from llvmlite import binding, ir
@@ -25,6 +26,12 @@ def _native_lanes() -> int:
 
 
 LANES = _native_lanes()
+
+
+def padded(width: int) -> int:
+    """The least row width from `width` up that whole vectors cover."""
+    step = min(LANES, 4 if width <= 4 else 8 if width <= 8 else 16)
+    return -(-width // step) * step
 
 
 class Vector(types.Type):
@@ -96,32 +103,89 @@ def prefetch(_: Any, array: Any, offset: Any, count: Any) -> Any:
     return types.void(array, types.int64, count), emit
 
 
+@intrinsic
+def lane(_: Any, vector: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.extract_element(*arguments)
+
+    return types.float32(vector, types.int64), emit
+
+
 @intrinsic(prefer_literal=True)
-def dot(_: Any, left: Any, left_offset: Any, right: Any, right_offset: Any, width: Any) -> Any:
-    """The dot product of two rows in memory. `width` is a multiple of LANES, or below it."""
-    lanes = min(LANES, width.literal_value)
-    pieces = width.literal_value // lanes
-    chains = 4 if pieces > 8 else 2  # independent sums hide the latency of a multiply-add
+def several(_: Any, array: Any, offset: Any, stride: Any, count: Any) -> Any:
+    """`count` integers from `array`, as a tuple of int64 that stays in registers."""
+    result = types.UniTuple(types.int64, count.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        rows = (
-            element_pointer(context, builder, left, *arguments[:2]),
-            element_pointer(context, builder, right, *arguments[2:4]),
-        )
-        sums: list[Any] = []
-        for piece in range(pieces):
-            x, y = (_load(builder, builder.gep(row, [INT(piece * lanes)]), lanes) for row in rows)
-            if piece < chains:
-                sums.append(builder.fmul(x, y))
-            else:
-                name, chain = f"llvm.fmuladd.v{lanes}f32", piece % chains
-                sums[chain] = _call(builder, name, x.type, [x, y, sums[chain]])
-        while len(sums) > 1:
-            sums = [*sums[2:], builder.fadd(sums[0], sums[1])]
-        name = f"llvm.vector.reduce.fadd.v{lanes}f32"
-        return _call(builder, name, FLOAT, [FLOAT(-0.0), sums[0]], fastmath=("reassoc",))
+        start = element_pointer(context, builder, array, *arguments[:2])
+        steps = range(0, result.count * stride.literal_value, stride.literal_value)
+        elements = [builder.load(builder.gep(start, [INT(step)])) for step in steps]
+        widened = [context.cast(builder, value, array.dtype, types.int64) for value in elements]
+        return context.make_tuple(builder, result, widened)
 
-    return types.float32(left, types.int64, right, types.int64, width), emit
+    return result(array, types.int64, stride, count), emit
+
+
+def _shuffle(builder: Any, x: Any, y: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(x, y, ir.VectorType(INT, len(lanes))(lanes))
+
+
+def _sums(builder: Any, vectors: list[Any]) -> Any:
+    """One vector of the sums of several, which is far cheaper than summing each alone."""
+    count = len(vectors)
+
+    def halve(x: Any) -> Any:
+        lanes = list(range(x.type.count))
+        middle = len(lanes) // 2
+        return builder.fadd(*(_shuffle(builder, x, x, h) for h in (lanes[:middle], lanes[middle:])))
+
+    while vectors[0].type.count > 4:
+        vectors = [halve(vector) for vector in vectors]
+    while len(vectors) > 1:
+        lanes = list(range(2 * vectors[0].type.count))
+        vectors = [
+            builder.fadd(*(_shuffle(builder, x, y, lanes[first::2]) for first in (0, 1)))
+            for x, y in zip(vectors[0::2], vectors[1::2], strict=True)
+        ]
+    total = vectors[0]
+    while total.type.count > count:
+        total = halve(total)
+    return total
+
+
+@intrinsic(prefer_literal=True)
+def dots(_: Any, left: Any, left_row: Any, right: Any, right_rows: Any, width: Any) -> Any:
+    """A vector of the dot products of one row with a tuple of 1 or 4 others.
+
+    Both arrays are flat, with rows of `width`: a value of `padded`.
+    """
+    row_width, count = width.literal_value, right_rows.count
+    lanes = min(LANES, row_width)
+    pieces = row_width // lanes
+    chains = max((8 if pieces > 8 else 2) // count, 1)  # independent sums hide their latency
+    chains = min(chains, 4)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def reader(kind: Any, array: Any, row: Any) -> Callable[[int], Any]:
+            offset = builder.mul(row, row.type(row_width))
+            start = element_pointer(context, builder, kind, array, offset)
+            return lambda piece: _load(builder, builder.gep(start, [INT(piece * lanes)]), lanes)
+
+        one = reader(left, *arguments[:2])
+        others = [reader(right, arguments[2], row) for row in cgutils.unpack_tuple(builder, arguments[3])]
+        partial: list[list[Any]] = [[] for _ in others]
+        for piece in range(pieces):
+            x = one(piece)
+            for other, sums in zip(others, partial, strict=True):
+                if len(sums) < chains:
+                    sums.append(builder.fmul(x, other(piece)))
+                else:
+                    name = f"llvm.fmuladd.v{lanes}f32"
+                    sums.append(_call(builder, name, x.type, [x, other(piece), sums.pop(0)]))
+        return _sums(builder, [reduce(builder.fadd, sums) for sums in partial])
+
+    rows = types.UniTuple(types.int64, count)
+    return Vector(count)(left, types.int64, right, rows, width), emit
 
 
 def _lanewise(instruction: Callable[[Any, Any, Any], Any]) -> Any:

@@ -1,0 +1,58 @@
+"""What an algorithm is given, and what it gives back."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpucf.algorithms.driver import Driver, Scores, State
+from gpucf.algorithms.held_out import ErrorJudge
+from gpucf.algorithms.training_data import TrainingData, load_training_data
+from gpucf.backends.protocol import Backend
+from gpucf.comm.protocol import Communicator
+from gpucf.data.ratings import Ratings
+
+SLICE_SHARE = 0.1
+LEAST_SLICE, MOST_SLICE = 50, 300_000  # ratings
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    backend: Backend
+    comm: Communicator
+    driver: Driver
+    seed: int
+    data: TrainingData
+    validation: Ratings | None  # steers training
+    test: Ratings | None  # must not
+
+    def random(self, *purpose: int) -> np.random.Generator:
+        """A stream that is the same on every rank."""
+        return np.random.default_rng([self.seed, *purpose])
+
+    def total(self, *values: float) -> list[float]:
+        """Each value summed over the ranks."""
+        return self.comm.allreduce(np.array(values, np.float64)).wait().tolist()
+
+    def error_judge(self, ratings: Ratings, metrics: tuple[str, ...]) -> ErrorJudge:
+        return ErrorJudge(ratings, self.data, metrics, self.backend, self.comm)
+
+    @property
+    def can_spare_a_slice(self) -> bool:
+        return self.data.count * SLICE_SHARE >= LEAST_SLICE
+
+    def trial(self) -> "Job":
+        """This job with a slice of its training ratings set aside as validation data."""
+        share = min(SLICE_SHARE, MOST_SLICE / self.data.count)
+        # A test split goes by the job's own seed, and would leave such a slice empty.
+        rest, aside = self.data.ratings.split(share, seed=self.seed ^ 0x5EED5EED5EED5EED)
+        data = load_training_data(rest, self.backend, self.comm)
+        return Job(self.backend, self.comm, self.driver, self.seed, data, aside, None)
+
+
+class Fitted(NamedTuple):
+    state: State  # host arrays, under the names that the model class stores
+    details: dict[str, Any]  # what training settled, as JSON values
+    epochs: int  # passes of the final run over the training ratings
+    test: Scores  # the final model's, if the job has test ratings
+    baseline: Scores  # and the baseline's

@@ -1,0 +1,51 @@
+"""A rank's ratings on its device, with the statistics that both algorithms start from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpucf.algorithms.biases import Biases, fit_biases
+from gpucf.algorithms.metrics import ValueRange
+from gpucf.backends.protocol import Backend
+from gpucf.comm.protocol import Communicator
+from gpucf.data.matrix import RatingMatrix
+from gpucf.data.ratings import Ratings
+from gpucf.errors import DataError
+
+LARGEST_VALUE = 1e15  # leaves float32 room for squares
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingData:
+    """Users are this rank's own. Items, and every number, cover all ranks."""
+
+    ratings: Ratings
+    matrix: RatingMatrix  # on the device
+    user_counts: np.ndarray  # int64, on the host
+    item_counts: np.ndarray
+    count: int
+    mean: float
+    deviation: float
+    span: ValueRange
+    baseline: Biases
+
+
+def load_training_data(ratings: Ratings, backend: Backend, comm: Communicator) -> TrainingData:
+    matrix = backend.load(ratings.matrix)
+    user_counts = np.diff(ratings.matrix.offsets)
+    item_counts = comm.allreduce(backend.to_host(backend.item_counts(matrix))).wait()
+    count = int(item_counts.sum())
+    if count == 0:
+        raise DataError("There are no ratings to train on. If some are held out, hold out fewer.")
+    summaries = np.array(comm.allgather(np.array(backend.value_summary(matrix))).wait())
+    mean, mean_square = (summaries[:, :2].sum(axis=0) / count).tolist()
+    span = ValueRange(float(summaries[:, 2].min()), float(summaries[:, 3].max()))
+    if max(-span.low, span.high) > LARGEST_VALUE:
+        raise DataError(
+            f"The ratings run from {span.low:g} to {span.high:g}, past the limit of "
+            f"{LARGEST_VALUE:g}. Check that the right column holds them, or scale them down."
+        )
+    deviation = max(mean_square - mean**2, 0) ** 0.5
+    baseline = fit_biases(backend, comm, matrix, user_counts, item_counts, mean)
+    counts = user_counts, item_counts, count
+    return TrainingData(ratings, matrix, *counts, mean, deviation, span, baseline)

@@ -1,0 +1,92 @@
+"""FPSGD's passes on the CPU."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpucf.backends.cpu.grid import Grid, cut_grid
+from gpucf.backends.cpu.products import pair_products
+from gpucf.backends.cpu.sgd import SCRATCH, Rates, Records, Rows, sgd_worker
+from gpucf.backends.fpsgd_protocol import BIAS, Decay, Layout, Pace, Side, UpdateRule
+from gpucf.data.matrix import RatingMatrix
+from gpucf.jit import scheduler
+from gpucf.jit.compiler import kernel
+from gpucf.jit.hashing import draw
+from gpucf.jit.vectors import CACHE_LINE, padded
+from gpucf.threads import run_slices, run_tasks
+
+
+@dataclass
+class CpuBlockedRatings:
+    grid: Grid
+    rule: UpdateRule
+    threads: int
+
+    def train(self, users: Side, items: Side, part: int, pace: Pace) -> float:
+        grid, rule, single = self.grid, self.rule, np.float32
+        work = sgd_worker(users.factors.shape[1], rule.loss, rule.l1 > 0, rule.non_negative)
+        schedule = scheduler.plan(
+            len(grid.block_starts), grid.part_stripes[part], pace.key, rule.schedule == "dynamic"
+        )
+        rates = Rates(
+            single(pace.rate),
+            single(pace.bias_rate),
+            Decay(*np.array(pace.user_decay, single)),
+            Decay(*np.array(pace.item_decay, single)),
+            single(pace.intercept),
+            single(pace.rate * rule.l1),
+        )
+        bounds = grid.user_starts, grid.item_starts, grid.block_starts, grid.single_starts
+        records = Records(grid.records.view(np.uint16), grid.records.view(single))
+        rows = Rows(*(array.reshape(-1) for array in (*users, *items)))
+        losses = np.zeros(grid.block_starts.shape)  # per block, so that the sum has one order
+        run_tasks(
+            lambda scratch: work(schedule, *bounds, records, rows, rates, scratch, losses),
+            np.empty((self.threads, SCRATCH + 2 * CACHE_LINE), single),
+            self.threads,
+            interrupt=lambda: scheduler.stop(schedule),
+        )
+        return float(losses.sum())
+
+
+class CpuFactorKernels:
+    def __init__(self, rule: UpdateRule, threads: int) -> None:
+        self.rule, self.threads = rule, threads
+        self.width = padded(rule.factors)
+
+    def blocked_bytes(self, ratings: int, users: int) -> int:
+        return 8 * ratings + 24 * users
+
+    def block(
+        self, matrix: RatingMatrix, layout: Layout, shift: float, scale: float, key: int
+    ) -> CpuBlockedRatings:
+        grid = cut_grid(matrix, layout, float(shift), float(scale), self.threads)
+        return CpuBlockedRatings(grid, self.rule, self.threads)
+
+    def randomise(self, factors: np.ndarray, keys: np.ndarray, low: float, high: float) -> None:
+        bounds = np.float32(low), np.float32((high - low) / 2**24)
+        run_slices(
+            lambda rows: _randomise(factors[rows], keys[rows], self.rule.factors, *bounds),
+            len(keys),
+            self.threads,
+        )
+
+    def scores(
+        self, users: Side, items: Side, user_positions: np.ndarray, item_positions: np.ndarray
+    ) -> np.ndarray:
+        scores = pair_products(
+            users.factors, items.factors, user_positions, item_positions, self.threads
+        )
+        scores += users.terms[:, BIAS].take(user_positions)
+        scores += items.terms[:, BIAS].take(item_positions)
+        return scores
+
+
+@kernel
+def _randomise(
+    factors: np.ndarray, keys: np.ndarray, columns: int, low: np.float32, step: np.float32
+) -> None:
+    for row in range(len(keys)):
+        key = keys[row]
+        for column in range(columns):
+            factors[row, column] = low + step * np.float32(np.int32(draw(key, column) >> 40))

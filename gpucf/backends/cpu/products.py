@@ -1,0 +1,50 @@
+"""Dot products of chosen pairs of rows, at any width."""
+
+import numpy as np
+
+from gpucf.jit.compiler import kernel
+from gpucf.jit.vectors import lane, load, prefetch
+from gpucf.threads import run_slices
+
+AHEAD = 8  # pairs
+
+
+def pair_products(
+    left: np.ndarray, right: np.ndarray, left_rows: np.ndarray, right_rows: np.ndarray, threads: int
+) -> np.ndarray:
+    """float32 left[left_rows[n]] . right[right_rows[n]], for contiguous float32 and uint32."""
+    products = np.empty(len(left_rows), np.float32)
+    flat = left.reshape(-1), right.reshape(-1), left.shape[1]
+    run_slices(
+        lambda pairs: _products(*flat, left_rows[pairs], right_rows[pairs], products[pairs]),
+        len(products),
+        threads,
+    )
+    return products
+
+
+@kernel
+def _products(
+    left: np.ndarray,
+    right: np.ndarray,
+    width: int,
+    left_rows: np.ndarray,
+    right_rows: np.ndarray,
+    products: np.ndarray,
+) -> None:
+    whole = width - width % 8
+    for n in range(len(products)):
+        soon = np.uint64(min(n + AHEAD, len(products) - 1))
+        for column in range(0, width, 16):
+            prefetch(left, left_rows[soon] * width + column, 1)
+            prefetch(right, right_rows[soon] * width + column, 1)
+        x, y, total = left_rows[n] * width, right_rows[n] * width, np.float32(0)
+        if whole:
+            sums = load(left, x, 8) * load(right, y, 8)
+            for column in range(8, whole, 8):
+                sums = sums + load(left, x + column, 8) * load(right, y + column, 8)
+            for index in range(4):
+                total += lane(sums, index) + lane(sums, index + 4)
+        for column in range(whole, width):
+            total += left[np.uint64(x + column)] * right[np.uint64(y + column)]
+        products[n] = total

@@ -1,0 +1,168 @@
+"""The SGD kernel: a worker takes blocks from the schedule, and makes `UpdateRule`'s update.
+
+Two things make it fast. A batch of ratings is scored before any is applied, so that the long
+chain from dot product to slope never stalls the stores. And the ratings of a group have one user,
+whose row is loaded and stored once for them all.
+
+Indices are unsigned because numba checks signed ones for wrap-around.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import uint64
+
+from gpucf.backends.cpu.grid import GROUP, LOOKAHEAD
+from gpucf.backends.fpsgd_protocol import BIAS, SHARE, Decay
+from gpucf.jit.compiler import helper, kernel
+from gpucf.jit.losses import LOSSES, ONE, ZERO
+from gpucf.jit.scheduler import NO_BLOCK, Schedule, finish, take
+from gpucf.jit.vectors import LANES, dots, lane, load, maximum, minimum, prefetch, several, store
+
+BATCH = 16
+SCRATCH = BATCH + GROUP
+
+
+class Rates(NamedTuple):
+    """`Pace` in float32."""
+
+    rate: Any
+    bias_rate: Any
+    user_decay: Decay
+    item_decay: Decay
+    intercept: Any
+    threshold: Any  # rate * l1
+
+
+class Records(NamedTuple):
+    """Two views of `Grid.records`."""
+
+    rows: np.ndarray  # uint16: record n has its user at 4n and its item at 4n + 1
+    values: np.ndarray  # float32: and its value at 2n + 1
+
+
+class Rows(NamedTuple):
+    """Both `Side`s, flat. Inside a block they begin at the block's stripes."""
+
+    p: np.ndarray
+    user_terms: np.ndarray
+    q: np.ndarray
+    item_terms: np.ndarray
+
+
+@helper
+def _step_bias(terms: np.ndarray, row: int, decay: Decay, push: np.float32) -> np.float32:
+    """Update a row's bias, and return the share of its factors that the L2 penalty leaves."""
+    bias, share = uint64(2 * row + BIAS), terms[uint64(2 * row + SHARE)]
+    terms[bias] = (ONE - decay.bias * share) * terms[bias] + push
+    return (ONE - decay.per_rating) - decay.per_row * share
+
+
+def _group_update(width: int, group: int, has_l1: bool, non_negative: bool) -> Callable[..., Any]:
+    lanes = min(LANES, width)
+
+    @helper
+    def constrain(vector: Any, threshold: np.float32) -> Any:
+        if has_l1:
+            vector = vector - minimum(maximum(vector, -threshold), threshold)
+        return maximum(vector, ZERO) if non_negative else vector
+
+    @helper
+    def update(rows: Rows, user: int, items: Any, slopes: Any, rates: Rates, spare: Any) -> None:
+        p, user_terms, q, item_terms = rows
+        user_keep = ONE
+        for member in range(group):
+            push = rates.bias_rate * lane(slopes, member)
+            user_keep *= _step_bias(user_terms, user, rates.user_decay, push)
+            spare[member] = _step_bias(item_terms, items[member], rates.item_decay, push)
+        item_keeps, steps = load(spare, 0, group), rates.rate * slopes
+        for column in range(0, width, lanes):
+            old_p = load(p, user * width + column, lanes)
+            new_p = user_keep * old_p
+            for member in range(group):
+                place, step = items[member] * width + column, lane(steps, member)
+                old_q = load(q, place, lanes)
+                new_q = lane(item_keeps, member) * old_q + step * old_p
+                store(q, place, constrain(new_q, rates.threshold))
+                new_p = new_p + step * old_q
+            store(p, user * width + column, constrain(new_p, np.float32(group) * rates.threshold))
+
+    return update
+
+
+def _walker(width: int, group: int, loss: str, *constraints: bool) -> Callable[..., Any]:
+    """Trains on a run of records in which every `group` consecutive ones share a user."""
+    loss_of = LOSSES[loss]
+    update = _group_update(width, group, *constraints)
+
+    @helper
+    def walk(records: Records, start: int, end: int, rows: Rows, rates: Rates, scratch: Any) -> Any:
+        p, user_terms, q, item_terms = rows
+        total = 0.0
+        for first in range(start, end, BATCH):
+            last, batch_total = min(first + BATCH, end), ZERO
+            for n in range(first, last, group):
+                user = np.int64(records.rows[uint64(4 * n)])
+                items = several(records.rows, 4 * n + 1, 4, group)
+                scores = dots(p, user, q, items, width)
+                scores = scores + (rates.intercept + user_terms[uint64(2 * user + BIAS)])
+                for member in range(group):
+                    score = lane(scores, member) + item_terms[uint64(2 * items[member] + BIAS)]
+                    slope, cost = loss_of(score, records.values[uint64(2 * (n + member) + 1)])
+                    scratch[uint64(GROUP + n - first + member)] = slope
+                    batch_total += cost
+            total += batch_total
+            for n in range(first, last, group):
+                user = np.int64(records.rows[uint64(4 * (n + LOOKAHEAD))])
+                prefetch(p, user * width, width)
+                prefetch(user_terms, 2 * user, 1)
+                for item in several(records.rows, 4 * (n + LOOKAHEAD) + 1, 4, group):
+                    prefetch(q, item * width, width)
+                    prefetch(item_terms, 2 * item, 1)
+                user = np.int64(records.rows[uint64(4 * n)])
+                items = several(records.rows, 4 * n + 1, 4, group)
+                update(rows, user, items, load(scratch, GROUP + n - first, group), rates, scratch)
+        return total
+
+    return walk
+
+
+@cache
+def sgd_worker(width: int, loss: str, has_l1: bool, non_negative: bool) -> Any:
+    walk_groups = _walker(width, GROUP, loss, has_l1, non_negative)
+    walk_singles = _walker(width, 1, loss, has_l1, non_negative)
+
+    @kernel
+    def work(
+        schedule: Schedule,
+        user_starts: np.ndarray,
+        item_starts: np.ndarray,
+        block_starts: np.ndarray,
+        single_starts: np.ndarray,
+        records: Records,
+        sides: Rows,
+        rates: Rates,
+        scratch: np.ndarray,
+        losses: np.ndarray,
+    ) -> None:
+        while True:
+            row, column = take(schedule)
+            if row == NO_BLOCK:
+                return
+            stripe = column - len(block_starts)
+            user, item = user_starts[row], item_starts[stripe]
+            rows = Rows(
+                sides.p[user * width :],
+                sides.user_terms[user * 2 :],
+                sides.q[item * width :],
+                sides.item_terms[item * 2 :],
+            )
+            start, end = block_starts[row, stripe], block_starts[row, stripe + 1]
+            middle = single_starts[row, stripe]
+            total = walk_groups(records, start, middle, rows, rates, scratch)
+            losses[row, stripe] = total + walk_singles(records, middle, end, rows, rates, scratch)
+            finish(schedule, row, column)
+
+    return work

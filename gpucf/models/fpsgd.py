@@ -1,0 +1,57 @@
+"""Matrix factorization by fast parallel SGD."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpucf.algorithms.fpsgd import fit_fpsgd
+from gpucf.algorithms.job import Fitted, Job
+from gpucf.algorithms.objectives import link
+from gpucf.backends.cpu.products import pair_products
+from gpucf.models.base import Model
+from gpucf.options import FPSGDOptions
+
+
+@dataclass(kw_only=True, eq=False)
+class FPSGD(Model, FPSGDOptions):
+    """Matrix factorization, trained on blocks that share no users or items (Zhuang et al. 2013).
+
+        score = intercept + user_biases[u] + item_biases[i] + user_factors[u] . item_factors[i]
+
+    A prediction is the score clipped to the training range; ranking uses the score itself.
+    For an unknown user or item, the prediction is the mean plus the known side's bias.
+    Rows follow `user_ids` and `item_ids`.
+    """
+
+    algorithm = "fpsgd"
+
+    @property
+    def intercept(self) -> float:
+        return self.knowledge.details["intercept"]
+
+    @property
+    def user_factors(self) -> np.ndarray:
+        return self.knowledge.user_arrays["user_factors"]
+
+    @property
+    def item_factors(self) -> np.ndarray:
+        return self.knowledge.shared_arrays["item_factors"]
+
+    @property
+    def user_biases(self) -> np.ndarray:
+        return self.knowledge.user_arrays["user_biases"]
+
+    @property
+    def item_biases(self) -> np.ndarray:
+        return self.knowledge.shared_arrays["item_biases"]
+
+    def _fit(self, job: Job) -> Fitted:
+        return fit_fpsgd(self, job)
+
+    def _predict_rows(self, user_rows: np.ndarray, item_rows: np.ndarray) -> np.ndarray:
+        factors = self.user_factors, self.item_factors
+        scores = pair_products(*factors, user_rows, item_rows, self._threads)
+        scores += self.user_biases.take(user_rows)
+        scores += self.item_biases.take(item_rows)
+        scores += self.intercept
+        return link(self.knowledge.details["loss"], scores, self.knowledge.span)

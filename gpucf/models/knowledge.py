@@ -1,0 +1,113 @@
+"""What a trained model of either algorithm holds, and its form in the model file."""
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpucf.algorithms.biases import Biases
+from gpucf.algorithms.driver import Epoch
+from gpucf.algorithms.held_out import Pairs, align, trained_rows
+from gpucf.algorithms.metrics import ValueRange
+from gpucf.data.ids import IdMap
+from gpucf.data.ratings import Ratings
+from gpucf.models.model_file import Arrays, prefixed, under
+
+
+class Seen(NamedTuple):
+    """User u has seen the item rows items[offsets[u] : offsets[u + 1]], which ascend."""
+
+    offsets: np.ndarray  # int64
+    items: np.ndarray  # uint32
+
+
+class Split(NamedTuple):
+    """The random split whose held-out side the model has seen but not trained on."""
+
+    test_size: float
+    seed: int
+
+
+@dataclass(frozen=True, eq=False)
+class Knowledge:
+    """Ids that occur only in held-out ratings have a row, but a count of 0: they are unknown."""
+
+    users: IdMap
+    items: IdMap
+    user_counts: np.ndarray  # int64: training ratings
+    item_counts: np.ndarray
+    span: ValueRange
+    baseline: Biases
+    seen: Seen | None
+    split: Split | None
+    user_arrays: Arrays  # the algorithm's own, with a row for each user
+    shared_arrays: Arrays  # and the rest
+    details: dict[str, Any]  # what training settled
+    history: list[Epoch]
+    summary: dict[str, Any]  # what `train --json` prints
+
+    def user_rows(self, ids: Any) -> np.ndarray:
+        """int64 rows of raw ids; -1 for an unknown one."""
+        return self._trained(self.users.lookup(ids), self._row_tables[0])
+
+    def item_rows(self, ids: Any) -> np.ndarray:
+        return self._trained(self.items.lookup(ids), self._row_tables[1])
+
+    @staticmethod
+    def _trained(rows: np.ndarray, table: np.ndarray | None) -> np.ndarray:
+        return rows if table is None else table[rows]
+
+    @cached_property
+    def _row_tables(self) -> list[np.ndarray | None]:
+        return [
+            None if counts.all() else trained_rows(np.append(np.arange(len(counts)), -1), counts)
+            for counts in (self.user_counts, self.item_counts)
+        ]
+
+    def align(self, ratings: Ratings) -> Pairs:
+        return align(ratings, self.users, self.user_counts, self.items, self.item_counts)
+
+    def to_file(self) -> tuple[dict[str, Any], Arrays]:
+        baseline = vars(self.baseline)
+        header = {
+            "span": self.span,
+            "baseline": {name: baseline[name] for name in baseline.keys() - {"users", "items"}},
+            "split": self.split,
+            "details": self.details,
+            "history": [dataclasses.asdict(epoch) for epoch in self.history],
+            "summary": self.summary,
+        }
+        arrays = {
+            **prefixed("user_ids", self.users.to_arrays()),
+            **prefixed("item_ids", self.items.to_arrays()),
+            **prefixed("counts", {"users": self.user_counts, "items": self.item_counts}),
+            **prefixed("baseline", {"users": self.baseline.users, "items": self.baseline.items}),
+            **prefixed("users", self.user_arrays),
+            **prefixed("shared", self.shared_arrays),
+        }
+        if self.seen:
+            narrowest = np.uint16 if len(self.items) <= 1 << 16 else np.uint32
+            items = self.seen.items.astype(narrowest, copy=False)
+            arrays |= prefixed("seen", {"offsets": self.seen.offsets, "items": items})
+        return header, arrays
+
+    @classmethod
+    def from_file(cls, header: dict[str, Any], arrays: Arrays) -> "Knowledge":
+        seen = under("seen", arrays)
+        return cls(
+            users=IdMap.from_arrays(under("user_ids", arrays)),
+            items=IdMap.from_arrays(under("item_ids", arrays)),
+            user_counts=arrays["counts.users"],
+            item_counts=arrays["counts.items"],
+            span=ValueRange(*header["span"]),
+            baseline=Biases(**header["baseline"], **under("baseline", arrays)),
+            seen=Seen(seen["offsets"], np.asarray(seen["items"], np.uint32)) if seen else None,
+            split=header["split"] and Split(*header["split"]),
+            user_arrays=under("users", arrays),
+            shared_arrays=under("shared", arrays),
+            details=header["details"],
+            history=[Epoch(**epoch) for epoch in header["history"]],
+            summary=header["summary"],
+        )

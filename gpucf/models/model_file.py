@@ -1,0 +1,83 @@
+"""The container of models and checkpoints: a versioned .npz of numeric arrays and one JSON text."""
+
+import json
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpucf.errors import ModelFileError
+from gpucf.files import PathLike, replacing
+from gpucf.resources import require_memory
+
+FORMAT_VERSION = 1
+HEADER = "gpucf"
+Arrays = dict[str, np.ndarray]
+
+# What zipfile, NumPy and json raise on bytes that are cut short or altered.
+_DAMAGE = (
+    zipfile.BadZipFile, zlib.error, EOFError, KeyError, NotImplementedError, OSError,
+    RuntimeError, ValueError, tokenize.TokenError, SyntaxError, TypeError, OverflowError,
+)  # fmt: skip
+
+
+def prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    return {f"{prefix}.{name}": array for name, array in arrays.items()}
+
+
+def under(prefix: str, arrays: Arrays) -> Arrays:
+    """The inverse of `prefixed`."""
+    start = prefix + "."
+    return {name[len(start) :]: array for name, array in arrays.items() if name.startswith(start)}
+
+
+def write_archive(path: PathLike, kind: str, header: dict[str, Any], arrays: Arrays) -> None:
+    header = {"kind": kind, "version": FORMAT_VERSION, "arrays": list(arrays), **header}
+    members = {HEADER: np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays}
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        np.savez(file, allow_pickle=False, **members)
+
+
+def read_archive(
+    path: PathLike, kind: str, wanted: Callable[[str], bool] = lambda name: True
+) -> tuple[dict[str, Any], Arrays]:
+    try:
+        file = open(path, "rb")  # noqa: PTH123, SIM115
+    except OSError as error:
+        raise ModelFileError(f"Cannot open the {kind} {path}: {error.strerror}.") from error
+    try:
+        with file, zipfile.ZipFile(file) as archive:
+            header = json.loads(_read_member(archive, HEADER).tobytes())
+            _check_header(path, kind, header)
+            names = list(filter(wanted, header["arrays"]))
+            size = sum(archive.getinfo(f"{name}.npy").file_size for name in names)
+            require_memory(size, f"Loading {path}", "Use a machine with more memory.")
+            return header, {name: _read_member(archive, name) for name in names}
+    except ModelFileError:
+        raise
+    except _DAMAGE as error:
+        raise ModelFileError(
+            f"{path} is not a gpucf {kind}, or it is cut short or damaged ({error}). "
+            "Copy it again, or train a new one."
+        ) from error
+
+
+def _read_member(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    with archive.open(f"{name}.npy") as member:
+        array = np.lib.format.read_array(member, allow_pickle=False)
+        if member.read(1):  # zipfile checks the CRC only at the end
+            raise ValueError(f"{name} is longer than its header says")
+    return array
+
+
+def _check_header(path: PathLike, kind: str, header: dict[str, Any]) -> None:
+    if header["version"] > FORMAT_VERSION:
+        raise ModelFileError(
+            f"{path} has format version {header['version']}, and this gpucf reads up to "
+            f"{FORMAT_VERSION}. Upgrade gpucf."
+        )
+    if header["kind"] != kind:
+        raise ModelFileError(f"{path} is a {header['kind']}, not a {kind}.")

@@ -1,0 +1,76 @@
+"""The options of a run, and of FPSGD. The command line reads these, so import nothing heavy."""
+
+import re
+from dataclasses import dataclass
+
+from gpucf.declare import (
+    FRACTION,
+    NOT_NEGATIVE,
+    POSITIVE,
+    SWITCH,
+    Options,
+    Rule,
+    one_of,
+    option,
+    whole,
+)
+
+MAX_FACTORS = 1024
+LOSS_NAMES = ("squared", "absolute", "kl", "logistic", "hinge", "squared-hinge", "bpr")
+SEED = whole(0, 2**63 - 1)
+DEVICE = Rule(
+    "auto, cpu, cuda or cuda:N",
+    lambda value: isinstance(value, str) and bool(re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", value)),
+    metavar="auto|cpu|cuda|cuda:N",
+)
+
+
+@dataclass(kw_only=True, eq=False)
+class RunOptions(Options):
+    """Where the work is done. A model file does not keep these."""
+
+    device: str = option("auto", DEVICE, "auto takes a GPU if one is usable; cuda never falls back")
+    threads: int | None = option(None, whole(1, 1024), "CPU threads (default: this job's share)")
+
+
+@dataclass(kw_only=True, eq=False)
+class TrainingOptions(Options):
+    """What both algorithms take."""
+
+    seed: int = option(0, SEED, "fixes the starting point, the order of work and the splits")
+    epochs: int | None = option(
+        None,
+        whole(1, 1_000_000),
+        "passes over the ratings; with validation data, the most (default: chosen from the data)",
+    )
+
+
+@dataclass(kw_only=True, eq=False)
+class HoldOutOptions(Options):
+    test_size: float | None = option(
+        None, FRACTION, "hold out this share of the ratings: only scored, never trained on"
+    )
+
+
+@dataclass(kw_only=True, eq=False)
+class FPSGDOptions(TrainingOptions):
+    factors: int = option(64, whole(1, MAX_FACTORS), "length of each user's and item's vector")
+    loss: str = option(
+        "auto", one_of("auto", *LOSS_NAMES), "auto is squared for ratings and bpr for clicks"
+    )
+    learning_rate: float | None = option(
+        None, POSITIVE, "the first epoch's rate (default: set by the loss; 0.04 for squared)"
+    )
+    regularization: float | None = option(
+        None, NOT_NEGATIVE, "L2 penalty per rating (default: set by the loss; 0.04 for squared)"
+    )
+    user_regularization: float | None = option(None, NOT_NEGATIVE, "the same, for users alone")
+    item_regularization: float | None = option(None, NOT_NEGATIVE, "the same, for items alone")
+    l1: float = option(0.0, NOT_NEGATIVE, "L1 penalty per rating, which makes factors sparse")
+    biases: bool = option(True, SWITCH, "add the mean, a user bias and an item bias")
+    non_negative: bool = option(False, SWITCH, "keep every factor at 0 or above")
+    schedule: str = option(
+        "reproducible",
+        one_of("reproducible", "dynamic"),
+        "the order of blocks on the CPU: drawn from the seed, or whichever is free",
+    )
