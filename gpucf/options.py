@@ -54,7 +54,7 @@ class HoldOutOptions(Options):
 
 @dataclass(kw_only=True, eq=False)
 class FPSGDOptions(TrainingOptions):
-    factors: int = option(64, whole(1, MAX_FACTORS), "length of each user's and item's vector")
+    factors: int = option(128, whole(1, MAX_FACTORS), "length of each user's and item's vector")
     loss: str = option(
         "auto", one_of("auto", *LOSS_NAMES), "auto is squared for ratings and bpr for clicks"
     )

@@ -114,7 +114,9 @@ class Driver:
         if step.diverged or not all(map(math.isfinite, step.train.values())):
             raise diverged(number)
         with self.stopwatch.section("evaluate"):
-            validation, test = (judge() if judge else {} for judge in (phase.validation, phase.test))
+            validation, test = (
+                judge() if judge else {} for judge in (phase.validation, phase.test)
+            )
         if not all(map(math.isfinite, validation.values())):
             raise diverged(number)
         return step, Epoch(name, number, limit, seconds, step.train, validation, test)

@@ -27,7 +27,9 @@ def _settle(options: FPSGDOptions, job: Job) -> Settings:
     if loss == "auto":
         loss = "bpr" if job.data.span.low == job.data.span.high else "squared"
         if loss == "bpr":
-            log.info("The data has clicks, not ratings, so it is trained with the bpr ranking loss.")
+            log.info(
+                "The data has clicks, not ratings, so it is trained with the bpr ranking loss."
+            )
     check_values(loss, job)
     objective = OBJECTIVES[loss]
     # The KL divergence needs positive scores, which only a non-negative product is sure to have.

@@ -50,8 +50,12 @@ class FactorTrainer:
         self._blocks = self._kernels.block(data.matrix, layout, units.shift, units.scale, job.seed)
         keys = job.random(START).integers(2**63, size=2, dtype=np.uint64)
         ratings, baseline = data.ratings, data.baseline
-        self.users = self._start(ratings.users, layout.user_order, data.user_counts, baseline.users, keys[0])
-        self.items = self._start(ratings.items, layout.item_order, data.item_counts, baseline.items, keys[1])
+        self.users = self._start(
+            ratings.users, layout.user_order, data.user_counts, baseline.users, keys[0]
+        )
+        self.items = self._start(
+            ratings.items, layout.item_order, data.item_counts, baseline.items, keys[1]
+        )
         self._items_are_current = True
 
     def _require_memory(self) -> None:

@@ -48,7 +48,9 @@ def align(
 
 
 def held_out_pairs(ratings: Ratings, data: TrainingData) -> Pairs:
-    return align(ratings, data.ratings.users, data.user_counts, data.ratings.items, data.item_counts)
+    return align(
+        ratings, data.ratings.users, data.user_counts, data.ratings.items, data.item_counts
+    )
 
 
 class ErrorJudge:

@@ -1,6 +1,6 @@
 """What an algorithm is given, and what it gives back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from gpucf.backends.protocol import Backend
 from gpucf.comm.protocol import Communicator
 from gpucf.data.ratings import Ratings
 
+SLICE_SALT = 0x5EED5EED5EED5EED
 SLICE_SHARE = 0.1
 LEAST_SLICE, MOST_SLICE = 50, 300_000  # ratings
 
@@ -21,6 +22,7 @@ class Job:
     backend: Backend
     comm: Communicator
     driver: Driver
+    threads: int
     seed: int
     data: TrainingData
     validation: Ratings | None  # steers training
@@ -45,9 +47,9 @@ class Job:
         """This job with a slice of its training ratings set aside as validation data."""
         share = min(SLICE_SHARE, MOST_SLICE / self.data.count)
         # A test split goes by the job's own seed, and would leave such a slice empty.
-        rest, aside = self.data.ratings.split(share, seed=self.seed ^ 0x5EED5EED5EED5EED)
+        rest, aside = self.data.ratings.split(share, self.seed ^ SLICE_SALT, threads=self.threads)
         data = load_training_data(rest, self.backend, self.comm)
-        return Job(self.backend, self.comm, self.driver, self.seed, data, aside, None)
+        return replace(self, data=data, validation=aside, test=None)
 
 
 class Fitted(NamedTuple):

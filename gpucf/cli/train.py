@@ -120,5 +120,7 @@ def _in_words(summary: dict[str, Any]) -> str:
     for key, value in summary.items():
         if key.startswith("test_"):
             metric = key.removeprefix("test_")
-            lines.append(f"test {metric} {value:.4f} (baseline {summary[f'baseline_{metric}']:.4f})")
+            lines.append(
+                f"test {metric} {value:.4f} (baseline {summary[f'baseline_{metric}']:.4f})"
+            )
     return "\n".join(lines)

@@ -17,4 +17,7 @@ def ring_steps(rank: int, ranks: int) -> list[RingStep]:
     """One epoch of a rank. It begins and ends with the latest copy of its own parts."""
     own = parts_per_rank(ranks)
     parts = own * ranks
-    return [RingStep(part % parts, (part + own) % parts) for part in range(rank * own, rank * own + parts)]
+    return [
+        RingStep(part % parts, (part + own) % parts)
+        for part in range(rank * own, rank * own + parts)
+    ]

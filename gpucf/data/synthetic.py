@@ -35,7 +35,9 @@ def _cells(random: np.random.Generator, shape: Shape) -> np.ndarray:
     cells = np.empty(0, np.int64)
     while len(cells) < shape.ratings:
         draws = 2 * (shape.ratings - len(cells)) + 1024
-        items = np.repeat(np.arange(shape.items, dtype=np.int32), random.multinomial(draws, popularity))
+        items = np.repeat(
+            np.arange(shape.items, dtype=np.int32), random.multinomial(draws, popularity)
+        )
         random.shuffle(items)
         row_starts = np.arange(shape.users) * shape.items
         cells = np.append(cells, np.repeat(row_starts, random.multinomial(draws, activity)) + items)
@@ -53,7 +55,10 @@ def synthetic_triples(shape: Shape, seed: int = 0) -> tuple[np.ndarray, np.ndarr
     strengths *= 0.55 / np.linalg.norm(strengths)
     tastes = random.standard_normal((shape.users, RANK), np.float32) * strengths
     traits = random.standard_normal((shape.items, RANK), np.float32)
-    generosity, quality = random.normal(0, 0.42, shape.users), random.normal(3.65, 0.45, shape.items)
+    generosity, quality = (
+        random.normal(0, 0.42, shape.users),
+        random.normal(3.65, 0.45, shape.items),
+    )
     stars = np.empty(shape.ratings, np.float32)
     for start in range(0, shape.ratings, BATCH):
         user, item = users[start : start + BATCH], items[start : start + BATCH]

@@ -12,7 +12,9 @@ from gpucf.jit.vectors import element_pointer
 @intrinsic
 def atomic_read(_: Any, array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load_atomic(element_pointer(context, builder, array, *arguments), "acquire", 8)
+        return builder.load_atomic(
+            element_pointer(context, builder, array, *arguments), "acquire", 8
+        )
 
     return types.int64(array, types.int64), emit
 

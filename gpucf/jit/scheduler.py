@@ -58,7 +58,10 @@ def take(schedule: Schedule) -> tuple[int, int]:
     chosen = first
     while dynamic:
         row, column = blocks[chosen, 0], blocks[chosen, 1]
-        if atomic_read(served, row) == issued[row] and atomic_read(served, column) == issued[column]:
+        if (
+            atomic_read(served, row) == issued[row]
+            and atomic_read(served, column) == issued[column]
+        ):
             break
         chosen += 1
         if chosen == len(blocks):  # finishing a block needs no lock, so one will come free

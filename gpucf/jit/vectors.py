@@ -172,7 +172,9 @@ def dots(_: Any, left: Any, left_row: Any, right: Any, right_rows: Any, width: A
             return lambda piece: _load(builder, builder.gep(start, [INT(piece * lanes)]), lanes)
 
         one = reader(left, *arguments[:2])
-        others = [reader(right, arguments[2], row) for row in cgutils.unpack_tuple(builder, arguments[3])]
+        others = [
+            reader(right, arguments[2], row) for row in cgutils.unpack_tuple(builder, arguments[3])
+        ]
         partial: list[list[Any]] = [[] for _ in others]
         for piece in range(pieces):
             x = one(piece)

@@ -44,7 +44,7 @@ def run_fit(
                 "gpucf.read_ratings, Ratings.from_frame, .from_arrays or .from_sparse."
             )
     comm = runtime.pick_communicator(options)
-    backend = runtime.pick_backend(options)
+    backend, threads = runtime.pick_backend(options), runtime.pick_threads(options)
     log.info("Training on %s (%s).", backend.name, backend.description)
     stopwatch = Stopwatch(lambda: compile_seconds() + backend.compile_seconds, backend.synchronize)
     driver = Driver(backend, stopwatch, on_epoch)
@@ -52,9 +52,9 @@ def run_fit(
     with stopwatch.section("prepare"):
         seen = Seen(ratings.matrix.offsets, ratings.matrix.columns)
         if test_size:
-            ratings, test = ratings.split(test_size, seed)
+            ratings, test = ratings.split(test_size, seed, threads=threads)
         data = load_training_data(ratings, backend, comm)
-        job = Job(backend, comm, driver, seed, data, validation, test)
+        job = Job(backend, comm, driver, threads, seed, data, validation, test)
         _check_held_out(job, "validation", validation)
         _check_held_out(job, "test", test)
         fitted = algorithm(job)
