@@ -1,6 +1,5 @@
-"""The options of a run, and of FPSGD. The command line reads these, so import nothing heavy."""
+"""The options of training, and of FPSGD. The command line reads these, so import nothing heavy."""
 
-import re
 from dataclasses import dataclass
 
 from gpucf.declare import (
@@ -9,7 +8,6 @@ from gpucf.declare import (
     POSITIVE,
     SWITCH,
     Options,
-    Rule,
     one_of,
     option,
     whole,
@@ -18,19 +16,6 @@ from gpucf.declare import (
 MAX_FACTORS = 1024
 LOSS_NAMES = ("squared", "absolute", "kl", "logistic", "hinge", "squared-hinge", "bpr")
 SEED = whole(0, 2**63 - 1)
-DEVICE = Rule(
-    "auto, cpu, cuda or cuda:N",
-    lambda value: isinstance(value, str) and bool(re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", value)),
-    metavar="auto|cpu|cuda|cuda:N",
-)
-
-
-@dataclass(kw_only=True, eq=False)
-class RunOptions(Options):
-    """Where the work is done. A model file does not keep these."""
-
-    device: str = option("auto", DEVICE, "auto takes a GPU if one is usable; cuda never falls back")
-    threads: int | None = option(None, whole(1, 1024), "CPU threads (default: this job's share)")
 
 
 @dataclass(kw_only=True, eq=False)

@@ -7,8 +7,8 @@ from gpucf.backends.protocol import Backend
 from gpucf.comm.protocol import Communicator
 from gpucf.comm.single import SingleCommunicator
 from gpucf.errors import SetupError
-from gpucf.options import RunOptions
 from gpucf.resources import usable_cores
+from gpucf.run_options import RunOptions
 
 log = logging.getLogger("gpucf")
 

@@ -72,7 +72,7 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
         print("gpucf", version("gpucf"))
         parser.exit()
     parser.print_help(sys.stderr)
-    parser.exit(2)
+    raise SystemExit(2)
 
 
 def main(words: Sequence[str] | None = None) -> int:

@@ -13,8 +13,9 @@ from gpucf.cli.progress import epoch_display
 from gpucf.declare import declared, flag
 from gpucf.errors import OptionError
 from gpucf.files import check_writable
-from gpucf.options import HoldOutOptions, RunOptions, TrainingOptions
+from gpucf.options import HoldOutOptions, TrainingOptions
 from gpucf.read_options import ReadOptions
+from gpucf.run_options import RunOptions
 
 if TYPE_CHECKING:
     from gpucf.data.ratings import Ratings

@@ -1,4 +1,4 @@
-"""The two decorators for jitted code, and a compile cache that is never stale or shared unsafely."""
+"""The two decorators for jitted code, and a compile cache that is private and never stale."""
 
 import hashlib
 import os

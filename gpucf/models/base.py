@@ -18,7 +18,8 @@ from gpucf.models.fitting import run_fit
 from gpucf.models.knowledge import Knowledge
 from gpucf.models.model_file import write_archive
 from gpucf.models.unknown_ids import check_unknown
-from gpucf.options import RunOptions, TrainingOptions
+from gpucf.options import TrainingOptions
+from gpucf.run_options import RunOptions
 
 
 @dataclasses.dataclass(kw_only=True, eq=False)

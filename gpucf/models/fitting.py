@@ -17,7 +17,8 @@ from gpucf.errors import DataError, OptionError
 from gpucf.jit.compiler import compile_seconds
 from gpucf.models.knowledge import Knowledge, Seen, Split
 from gpucf.models.unknown_ids import check_unknown
-from gpucf.options import HoldOutOptions, RunOptions
+from gpucf.options import HoldOutOptions
+from gpucf.run_options import RunOptions
 from gpucf.stopwatch import Stopwatch
 
 log = logging.getLogger("gpucf")
