@@ -9,6 +9,8 @@ from gpucf.data.matrix import RatingMatrix
 
 # The columns of `Side.terms`.
 BIAS, SHARE = range(2)
+NEGATIVES = 3
+LEAST_RANKING_STRIPE = 32
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,15 @@ class UpdateRule:
         user[BIAS] = (1 - decay.bias * user[SHARE]) * user[BIAS] + bias_rate * slope
 
     A slope may be a few updates old when it is applied, but no update is ever lost.
+
+    The ranking loss, "bpr", ignores v. For each rating it draws NEGATIVES items from the block's
+    own item stripe, by `Layout.draw_weights` and with replacement, and scores all 1 + NEGATIVES:
+
+        loss = -log softmax(scores)[0]
+        slopes = (1, 0, 0, 0) - softmax(scores)
+
+    Each of those is then applied as above, as if it were a rating of its own. An item stripe
+    keeps to at least LEAST_RANKING_STRIPE items where its part has so many.
     """
 
     factors: int
@@ -52,6 +63,7 @@ class Layout:
     item_order: np.ndarray  # uint32 [items]: the matrix column at each position
     item_counts: np.ndarray  # int64 [items]: ratings at each position, over all ranks
     part_starts: np.ndarray  # int64 [parts + 1]: item positions; a part travels between ranks
+    draw_weights: np.ndarray | None = None  # int64 [items], by position; only for ranking
 
 
 class Decay(NamedTuple):
@@ -70,7 +82,7 @@ class Pace(NamedTuple):
     user_decay: Decay
     item_decay: Decay
     intercept: float
-    key: int  # 63 random bits, for the order of the blocks
+    key: int  # 63 random bits, for the order of the blocks and for negatives
 
 
 class BlockedRatings(Protocol):

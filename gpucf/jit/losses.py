@@ -59,6 +59,23 @@ def squared_hinge(score: Real, value: Real) -> tuple[Real, Real]:
     return limited(value * gap), HALF * gap * gap
 
 
+@helper
+def softmax(scores: np.ndarray, first: int, count: int) -> Real:
+    """The ranking loss of a clicked item against drawn ones. Turns their scores into slopes."""
+    start, end = np.uint64(first), np.uint64(first + count)
+    clicked = top = scores[start]
+    for at in range(start, end):
+        top = max(top, scores[at])
+    total = ZERO
+    for at in range(start, end):
+        scores[at] = np.exp(scores[at] - top)
+        total += scores[at]
+    for at in range(start, end):
+        scores[at] *= -ONE / total
+    scores[start] += ONE
+    return np.log(total) + top - clicked
+
+
 LOSSES = {
     "squared": squared,
     "absolute": absolute,

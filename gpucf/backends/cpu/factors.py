@@ -6,13 +6,13 @@ import numpy as np
 
 from gpucf.backends.cpu.grid import Grid, cut_grid
 from gpucf.backends.cpu.products import pair_products
-from gpucf.backends.cpu.sgd import SCRATCH, Rates, Records, Rows, sgd_worker
+from gpucf.backends.cpu.sgd import Rates, Records, Rows, sgd_worker, workspace
 from gpucf.backends.fpsgd_protocol import BIAS, Decay, Layout, Pace, Side, UpdateRule
 from gpucf.data.matrix import RatingMatrix
 from gpucf.jit import scheduler
 from gpucf.jit.compiler import kernel
 from gpucf.jit.hashing import draw
-from gpucf.jit.vectors import CACHE_LINE, padded
+from gpucf.jit.vectors import padded
 from gpucf.threads import run_slices, run_tasks
 
 
@@ -40,9 +40,10 @@ class CpuBlockedRatings:
         records = Records(grid.records.view(np.uint16), grid.records.view(single))
         rows = Rows(*(array.reshape(-1) for array in (*users, *items)))
         losses = np.zeros(grid.block_starts.shape)  # per block, so that the sum has one order
+        shared = *bounds, grid.pool, grid.pool_starts, records, rows, rates, pace.key, losses
         run_tasks(
-            lambda scratch: work(schedule, *bounds, records, rows, rates, scratch, losses),
-            np.empty((self.threads, SCRATCH + 2 * CACHE_LINE), single),
+            lambda _: work(schedule, *shared, *workspace()),
+            range(self.threads),
             self.threads,
             interrupt=lambda: scheduler.stop(schedule),
         )

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from gpucf.backends.fpsgd_protocol import Layout
+from gpucf.backends.fpsgd_protocol import LEAST_RANKING_STRIPE, Layout
 from gpucf.data.matrix import RatingMatrix, balanced_cuts, offsets_of
 from gpucf.jit.compiler import kernel
 from gpucf.jit.vectors import prefetch
@@ -25,6 +25,8 @@ class Grid:
     block_starts: np.ndarray  # int64 [user stripes, item stripes + 1]: indices into `records`
     single_starts: np.ndarray  # likewise: a block has its groups first, then what is left over
     records: np.ndarray  # uint64 [ratings]: uint16 user, uint16 item, float32 value
+    pool: np.ndarray  # uint16: each stripe's items, as often as they should be drawn as negatives
+    pool_starts: np.ndarray  # int64 [item stripes + 1]
 
 
 def _stripe_starts(offsets: np.ndarray, stripes: int) -> np.ndarray:
@@ -36,12 +38,14 @@ def _stripe_starts(offsets: np.ndarray, stripes: int) -> np.ndarray:
     return np.array(starts, np.int64)
 
 
-def _item_stripes(layout: Layout, stripes: int) -> tuple[np.ndarray, list[range]]:
+def _item_stripes(layout: Layout, stripes_a_part: int) -> tuple[np.ndarray, list[range]]:
     offsets = offsets_of(layout.item_counts)
-    stripes_a_part = -(-stripes // (len(layout.part_starts) - 1))
     starts, part_stripes = [0], []
     for first, last in pairwise(layout.part_starts):
-        cuts = first + _stripe_starts(offsets[first : last + 1], stripes_a_part)[1:]
+        stripes = stripes_a_part
+        if layout.draw_weights is not None:
+            stripes = min(stripes, max((last - first) // LEAST_RANKING_STRIPE, 1))
+        cuts = first + _stripe_starts(offsets[first : last + 1], stripes)[1:]
         part_stripes.append(range(len(starts) - 1, len(starts) - 1 + len(cuts)))
         starts.extend(cuts)
     return np.array(starts, np.int64), part_stripes
@@ -54,11 +58,15 @@ def cut_grid(
     user_offsets = offsets_of(np.diff(matrix.offsets)[layout.user_order])
     user_starts = _stripe_starts(user_offsets, side)
     parts = len(layout.part_starts) - 1
-    item_starts, part_stripes = _item_stripes(layout, side if threads == 1 else side * parts)
+    # A lone thread waits for no stripe, so its parts can share the stripes out between them.
+    item_starts, part_stripes = _item_stripes(layout, -(-side // parts) if threads == 1 else side)
 
     stripe_at = np.repeat(np.arange(len(item_starts) - 1), np.diff(item_starts))
     places = np.empty(matrix.item_count, np.uint32)
-    places[layout.item_order] = stripe_at << 16 | np.arange(len(places)) - item_starts[stripe_at]
+    in_stripe = np.arange(len(places)) - item_starts[stripe_at]
+    places[layout.item_order] = stripe_at << 16 | in_stripe
+    weights = np.zeros_like(in_stripe) if layout.draw_weights is None else layout.draw_weights
+    pool = np.repeat(in_stripe.astype(np.uint16), weights), offsets_of(weights)[item_starts]
 
     records = np.zeros(len(matrix) + LOOKAHEAD + GROUP, np.uint64)
     block_starts, single_starts = np.zeros((2, len(user_starts) - 1, len(item_starts)), np.int64)
@@ -76,7 +84,7 @@ def cut_grid(
         single_starts[stripe] = fronts
 
     run_tasks(fill, range(len(block_starts)), threads)
-    return Grid(user_starts, item_starts, part_stripes, block_starts, single_starts, records)
+    return Grid(user_starts, item_starts, part_stripes, block_starts, single_starts, records, *pool)
 
 
 @kernel

@@ -15,14 +15,15 @@ import numpy as np
 from numpy import uint64
 
 from gpucf.backends.cpu.grid import GROUP, LOOKAHEAD
-from gpucf.backends.fpsgd_protocol import BIAS, SHARE, Decay
+from gpucf.backends.fpsgd_protocol import BIAS, NEGATIVES, SHARE, Decay
 from gpucf.jit.compiler import helper, kernel
-from gpucf.jit.losses import LOSSES, ONE, ZERO
+from gpucf.jit.hashing import below, draw
+from gpucf.jit.losses import LOSSES, ONE, ZERO, softmax
 from gpucf.jit.scheduler import NO_BLOCK, Schedule, finish, take
 from gpucf.jit.vectors import LANES, dots, lane, load, maximum, minimum, prefetch, several, store
 
 BATCH = 16
-SCRATCH = BATCH + GROUP
+DRAWN_CLICKS = 256  # whose negatives are drawn at a time
 
 
 class Rates(NamedTuple):
@@ -50,6 +51,12 @@ class Rows(NamedTuple):
     user_terms: np.ndarray
     q: np.ndarray
     item_terms: np.ndarray
+
+
+def workspace() -> tuple[np.ndarray, np.ndarray]:
+    """A worker's `scratch` and `drawn`, long enough to keep other workers' cache lines away."""
+    drawn_records = DRAWN_CLICKS * (1 + NEGATIVES) + LOOKAHEAD + GROUP
+    return np.zeros(256, np.float32), np.zeros(4 * drawn_records, np.uint16)
 
 
 @helper
@@ -94,7 +101,8 @@ def _group_update(width: int, group: int, has_l1: bool, non_negative: bool) -> C
 
 def _walker(width: int, group: int, loss: str, *constraints: bool) -> Callable[..., Any]:
     """Trains on a run of records in which every `group` consecutive ones share a user."""
-    loss_of = LOSSES[loss]
+    ranking = loss == "bpr"
+    loss_of = softmax if ranking else LOSSES[loss]
     update = _group_update(width, group, *constraints)
 
     @helper
@@ -108,11 +116,17 @@ def _walker(width: int, group: int, loss: str, *constraints: bool) -> Callable[.
                 items = several(records.rows, 4 * n + 1, 4, group)
                 scores = dots(p, user, q, items, width)
                 scores = scores + (rates.intercept + user_terms[uint64(2 * user + BIAS)])
+                slot = GROUP + n - first
                 for member in range(group):
                     score = lane(scores, member) + item_terms[uint64(2 * items[member] + BIAS)]
-                    slope, cost = loss_of(score, records.values[uint64(2 * (n + member) + 1)])
-                    scratch[uint64(GROUP + n - first + member)] = slope
-                    batch_total += cost
+                    if ranking:
+                        scratch[uint64(slot + member)] = score
+                    else:
+                        value = records.values[uint64(2 * (n + member) + 1)]
+                        scratch[uint64(slot + member)], cost = loss_of(score, value)
+                        batch_total += cost
+                if ranking:
+                    batch_total += loss_of(scratch, slot, group)
             total += batch_total
             for n in range(first, last, group):
                 user = np.int64(records.rows[uint64(4 * (n + LOOKAHEAD))])
@@ -129,9 +143,24 @@ def _walker(width: int, group: int, loss: str, *constraints: bool) -> Callable[.
     return walk
 
 
+@helper
+def _draw_negatives(records: Records, start: int, end: int, pool: Any, key: int, drawn: Any) -> None:
+    """Write each record to `drawn` as a group: the clicked item, then its negatives."""
+    for n in range(start, end):
+        for member in range(1 + NEGATIVES):
+            place = 4 * ((n - start) * (1 + NEGATIVES) + member)
+            drawn[uint64(place)] = records.rows[uint64(4 * n)]
+            if member:
+                word = draw(key, n * NEGATIVES + member)
+                drawn[uint64(place + 1)] = pool[uint64(below(word, len(pool)))]
+            else:
+                drawn[uint64(place + 1)] = records.rows[uint64(4 * n + 1)]
+
+
 @cache
 def sgd_worker(width: int, loss: str, has_l1: bool, non_negative: bool) -> Any:
-    walk_groups = _walker(width, GROUP, loss, has_l1, non_negative)
+    ranking = loss == "bpr"
+    walk_groups = _walker(width, 1 + NEGATIVES if ranking else GROUP, loss, has_l1, non_negative)
     walk_singles = _walker(width, 1, loss, has_l1, non_negative)
 
     @kernel
@@ -141,11 +170,15 @@ def sgd_worker(width: int, loss: str, has_l1: bool, non_negative: bool) -> Any:
         item_starts: np.ndarray,
         block_starts: np.ndarray,
         single_starts: np.ndarray,
+        pool: np.ndarray,
+        pool_starts: np.ndarray,
         records: Records,
         sides: Rows,
         rates: Rates,
-        scratch: np.ndarray,
+        key: int,
         losses: np.ndarray,
+        scratch: np.ndarray,
+        drawn: np.ndarray,
     ) -> None:
         while True:
             row, column = take(schedule)
@@ -160,9 +193,20 @@ def sgd_worker(width: int, loss: str, has_l1: bool, non_negative: bool) -> Any:
                 sides.item_terms[item * 2 :],
             )
             start, end = block_starts[row, stripe], block_starts[row, stripe + 1]
-            middle = single_starts[row, stripe]
-            total = walk_groups(records, start, middle, rows, rates, scratch)
-            losses[row, stripe] = total + walk_singles(records, middle, end, rows, rates, scratch)
+            total = 0.0
+            if ranking:
+                stripe_pool = pool[pool_starts[stripe] : pool_starts[stripe + 1]]
+                groups = Records(drawn, records.values)
+                for first in range(start, end, DRAWN_CLICKS):
+                    last = min(first + DRAWN_CLICKS, end)
+                    _draw_negatives(records, first, last, stripe_pool, key, drawn)
+                    count = (last - first) * (1 + NEGATIVES)
+                    total += walk_groups(groups, np.int64(0), count, rows, rates, scratch)
+            else:
+                middle = single_starts[row, stripe]
+                total += walk_groups(records, start, middle, rows, rates, scratch)
+                total += walk_singles(records, middle, end, rows, rates, scratch)
+            losses[row, stripe] = total
             finish(schedule, row, column)
 
     return work
