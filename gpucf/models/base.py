@@ -15,8 +15,9 @@ from gpucf.declare import declared
 from gpucf.errors import DataError, GpucfError
 from gpucf.files import PathLike
 from gpucf.models.fitting import run_fit
+from gpucf.models.hooks import Bilinear, FoldIn
 from gpucf.models.knowledge import Knowledge
-from gpucf.models.model_file import write_archive
+from gpucf.models.model_file import Arrays, write_archive
 from gpucf.models.unknown_ids import check_unknown
 from gpucf.options import TrainingOptions
 from gpucf.run_options import RunOptions
@@ -35,6 +36,14 @@ class Model(TrainingOptions, RunOptions, ABC):
     @abstractmethod
     def _predict_rows(self, user_rows: np.ndarray, item_rows: np.ndarray) -> np.ndarray:
         """float32 predictions for uint32 rows that all have training ratings."""
+
+    def _bilinear(self) -> Bilinear:
+        """The model as a bilinear form. It must be made from `knowledge` and cache nothing."""
+        raise NotImplementedError
+
+    def _fold_in(self, batch: FoldIn) -> Arrays:
+        """`batch.arrays` after the new ratings. `knowledge` has the other side; leave it be."""
+        raise NotImplementedError
 
     def fit(
         self,

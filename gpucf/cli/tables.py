@@ -1,0 +1,144 @@
+"""Writes a command's table, piece by piece: CSV to stdout, or CSV or Parquet to --output."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from gpucf.errors import OptionError
+from gpucf.files import PathLike, check_writable, replacing
+
+log = logging.getLogger("gpucf")
+Piece = Mapping[str, Any]  # equally long columns by name: Arrow arrays, or NumPy's of numbers
+
+FORMULA = r"^(\s*[=+@-]|[\t\r])"
+# Ids such as -7, @ann and -Xk_3 can call nothing, and programs need them as they are.
+PLAIN_NAME = r"^[+@-][\pL\pN_.-]*$"
+NEEDS_QUOTES = '",\r\n'
+
+
+def add_output_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--output", metavar="FILE", help="CSV, or Parquet if so named (default: CSV to stdout)"
+    )
+    parser.add_argument(
+        "--verbatim",
+        action="store_true",
+        help="in CSV, put no ' before text that a spreadsheet would run as a formula",
+    )
+
+
+def check_output(output: PathLike | None, *inputs: PathLike | None) -> None:
+    """Fail before the work if `output` cannot be written, or would replace an input."""
+    if output is None:
+        return
+    check_writable(output)
+    if Path(output).resolve() in {Path(name).resolve() for name in inputs if name}:
+        raise OptionError(f"--output {output} is also an input. Choose another name.")
+
+
+def write_table(
+    pieces: Iterable[Piece],
+    output: PathLike | None,
+    verbatim: bool = False,
+    threads: int = 1,
+    prose: Container[str] = (),
+) -> None:
+    """There must be a piece, even if it has no rows. Text columns hold ids, but for `prose`."""
+    tables = map(_as_table, pieces)
+    with _opened(output) as file:
+        if output is not None and Path(output).suffix.lower() in (".parquet", ".pq"):
+            _write_parquet(tables, file)
+        elif marked := _write_csv(tables, file, verbatim, threads, prose):
+            log.warning(
+                "Put a ' before %s cells that a spreadsheet would run as formulas. For a program "
+                "that needs them exactly, pass --verbatim or write Parquet.",
+                f"{marked:,}",
+            )
+
+
+@contextmanager
+def _opened(output: PathLike | None) -> Iterator[IO[bytes]]:
+    if output is None:
+        sys.stdout.flush()
+        yield sys.stdout.buffer
+    else:
+        with replacing(output) as temporary, temporary.open("wb") as file:
+            yield file
+
+
+def _as_table(piece: Piece) -> Any:
+    import pyarrow as pa
+
+    from gpucf.data.arrays import one_chunk, to_arrow
+
+    columns = [to_arrow(c) if hasattr(c, "dtype") else one_chunk(c) for c in piece.values()]
+    return pa.RecordBatch.from_arrays(columns, list(piece))
+
+
+def _write_parquet(tables: Iterator[Any], file: IO[bytes]) -> None:
+    from pyarrow import parquet
+
+    first = next(tables)
+    with parquet.ParquetWriter(file, first.schema) as writer:
+        writer.write_batch(first)
+        for table in tables:
+            writer.write_batch(table)
+
+
+def _write_csv(
+    tables: Iterator[Any], file: IO[bytes], verbatim: bool, threads: int, prose: Container[str]
+) -> int:
+    """Returns how many cells were marked as text."""
+    import pyarrow as pa
+    from pyarrow import csv
+
+    from gpucf.data.columns import is_text
+    from gpucf.threads import run_slices
+
+    def encode(table: Any) -> tuple[Any, int]:
+        marked, quoting = 0, "none"
+        for place, (name, column) in enumerate(zip(table.schema.names, table.columns, strict=True)):
+            if is_text(column.type):
+                if not verbatim:
+                    column, count = _mark_formulas(column, name in prose)
+                    table, marked = table.set_column(place, name, column), marked + count
+                if _needs_quotes(column):
+                    quoting = "needed"
+        text = pa.BufferOutputStream()
+        csv.write_csv(table, text, csv.WriteOptions(include_header=False, quoting_style=quoting))
+        return text.getvalue(), marked
+
+    def encode_all(table: Any) -> list[tuple[Any, int]]:
+        return run_slices(lambda rows: encode(table[rows]), len(table), threads)
+
+    total = 0
+    for number, table in enumerate(tables):
+        if number == 0:
+            file.write(",".join(table.schema.names).encode() + b"\n")
+        for text, marked in encode_all(table):
+            file.write(text)
+            total += marked
+    return total
+
+
+def _needs_quotes(column: Any) -> bool:
+    from gpucf.data.arrays import Text
+
+    text = Text.of_arrow(column)
+    data = text.data[text.offsets[0] : text.offsets[-1]].tobytes()
+    return any(mark in data for mark in NEEDS_QUOTES.encode())
+
+
+def _mark_formulas(column: Any, is_prose: bool) -> tuple[Any, int]:
+    import pyarrow.compute as pc
+
+    risky = pc.match_substring_regex(column, FORMULA)
+    if risky.true_count and not is_prose:
+        risky = pc.and_not(risky, pc.match_substring_regex(column, PLAIN_NAME))
+    if not risky.true_count:
+        return column, 0
+    return pc.if_else(risky, pc.utf8_replace_slice(column, 0, 0, "'"), column), risky.true_count
