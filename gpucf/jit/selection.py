@@ -1,0 +1,30 @@
+"""Finds the few lanes of a vector that reach a threshold."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.core import types
+from numba.extending import intrinsic
+
+from gpucf.jit.vectors import _spread
+
+
+@intrinsic
+def at_least(_: Any, vector: Any, threshold: Any) -> Any:
+    """A word with bit n set if lane n reaches `threshold`. A NaN does not."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        flags = builder.fcmp_ordered(">=", arguments[0], _spread(builder, arguments[1], vector))
+        return builder.zext(builder.bitcast(flags, ir.IntType(vector.width)), ir.IntType(64))
+
+    return types.uint64(vector, types.float32), emit
+
+
+@intrinsic
+def lowest_bit(_: Any, word: Any) -> Any:
+    """The place of the lowest set bit of a word that is not 0."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.IntType(1)(1))
+
+    return types.int64(types.uint64), emit
