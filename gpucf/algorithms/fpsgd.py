@@ -1,95 +1,75 @@
 """An FPSGD run: settle the options, find out when to stop, then train on every rating."""
 
-import logging
 import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
+from gpucf.algorithms import fpsgd_warm_start
 from gpucf.algorithms.driver import Phase, Scores, State, diverged
-from gpucf.algorithms.fpsgd_trainer import FactorTrainer, Settings
+from gpucf.algorithms.fpsgd_settings import Settings, settle
+from gpucf.algorithms.fpsgd_trainer import FactorTrainer
+from gpucf.algorithms.fpsgd_units import model_intercept, to_model_units
 from gpucf.algorithms.job import Fitted, Job
-from gpucf.algorithms.objectives import OBJECTIVES, check_values, units_of
-from gpucf.backends.fpsgd_protocol import UpdateRule
+from gpucf.data.ratings import Ratings
 from gpucf.options import FPSGDOptions
 
-log = logging.getLogger("gpucf")
 MOST_EPOCHS = 80  # by then the rate has all but decayed
-UNGUIDED_EPOCHS = 30  # for data too small to spare a slice
-
-
-def _first_given(*values: float | None) -> float:
-    return next(value for value in values if value is not None)
-
-
-def _settle(options: FPSGDOptions, job: Job) -> Settings:
-    loss = options.loss
-    if loss == "auto":
-        loss = "bpr" if job.data.span.low == job.data.span.high else "squared"
-        if loss == "bpr":
-            log.info(
-                "The data has clicks, not ratings, so it is trained with the bpr ranking loss."
-            )
-    check_values(loss, job)
-    objective = OBJECTIVES[loss]
-    # The KL divergence needs positive scores, which only a non-negative product is sure to have.
-    biases, non_negative = options.biases and loss != "kl", options.non_negative or loss == "kl"
-    return Settings(
-        UpdateRule(options.factors, loss, options.l1, non_negative, options.schedule),
-        biases,
-        _first_given(options.learning_rate, objective.rate),
-        _first_given(options.user_regularization, options.regularization, objective.penalty),
-        _first_given(options.item_regularization, options.regularization, objective.penalty),
-        units_of(loss, job.data, biases),
-    )
+Judge = Callable[[FactorTrainer], Scores]
 
 
 def fit_fpsgd(options: FPSGDOptions, job: Job) -> Fitted:
-    settings = _settle(options, job)
-    metrics = OBJECTIVES[settings.rule.loss].metrics
-    test = None if job.test is None else job.error_judge(job.test, metrics)
+    settings, epochs = settle(options, job), options.epochs
+    if job.previous:
+        settings, epochs = fpsgd_warm_start.resumed(settings, job.previous, epochs)
+    test, baseline = (None, {}) if job.test is None else _judge(job, job.test, settings)
 
     def prepare(run: Job) -> Phase:
         trainer = FactorTrainer(run, settings)
-        validation = None if run.validation is None else run.error_judge(run.validation, metrics)
-        return Phase(
-            trainer,
-            validation and partial(validation, trainer.predict),
-            partial(test, trainer.predict) if test and run is job else None,
-        )
+        if run.previous and epochs:
+            fpsgd_warm_start.inherit(trainer, run, run.previous, epochs)
+        validation = None if run.validation is None else _judge(run, run.validation, settings)[0]
+        judges = validation, test if run is job else None
+        return Phase(trainer, *(judge and partial(judge, trainer) for judge in judges))
 
-    if options.epochs or job.validation is not None:
-        limit = options.epochs or MOST_EPOCHS
+    if epochs or job.validation is not None:
+        limit = epochs or MOST_EPOCHS
     elif job.can_spare_a_slice:
         limit = job.driver.run("trial", lambda: prepare(job.trial()), MOST_EPOCHS, True).kept.number
     else:
-        limit = UNGUIDED_EPOCHS
+        limit = 2 * settings.warm_up
     kept, state = job.driver.run("train", lambda: prepare(job), limit)
-    _to_rating_units(state, settings, job, kept.number)
-    units = settings.units
-    details = {
+    _check_finite(state, job, kept.number)
+    to_model_units(state, settings, job.data)
+    return Fitted(state, _details(settings, job, kept.number), kept.number, kept.test, baseline)
+
+
+def _judge(job: Job, ratings: Ratings, settings: Settings) -> tuple[Judge, Scores]:
+    """How to score a trainer on `ratings`, and the baseline's score on them."""
+    if settings.ranking:
+        return (lambda trainer: {"loss": 0.0}), {"loss": 0}
+    errors = job.error_judge(ratings, settings.objective.metrics)
+    return lambda trainer: errors(trainer.predict), errors.baseline
+
+
+def _check_finite(state: State, job: Job, epoch: int) -> None:
+    """The loss of an epoch does not see that epoch's last updates."""
+    flat = (array.reshape(-1) for part in state for array in part.values())
+    if not math.isfinite(job.total(sum(np.einsum("i,i->", array, array) for array in flat))[0]):
+        raise diverged(epoch)
+
+
+def _details(settings: Settings, job: Job, epochs: int) -> dict[str, object]:
+    return {
         "loss": settings.rule.loss,
         "biases": settings.biases,
         "non_negative": settings.rule.non_negative,
-        "intercept": units.shift + units.scale * units.intercept,
-        "scale": units.scale,
+        "intercept": model_intercept(settings),
+        "shift": settings.units.shift,
+        "scale": settings.units.scale,
         "learning_rate": settings.rate,
         "user_regularization": settings.user_penalty,
         "item_regularization": settings.item_penalty,
+        "schedule_end": job.previous.details["schedule_end"] if job.previous else epochs,
     }
-    baseline: Scores = test.baseline if test else {}
-    return Fitted(state, details, kept.number, kept.test, baseline)
-
-
-def _to_rating_units(state: State, settings: Settings, job: Job, epoch: int) -> None:
-    counts = job.data.user_counts, job.data.item_counts
-    total = 0.0
-    for name, arrays, count in zip(("user", "item"), state, counts, strict=True):
-        factors, biases = arrays[f"{name}_factors"], arrays[f"{name}_biases"]
-        factors *= math.sqrt(settings.units.scale)
-        factors[count == 0] = 0
-        biases *= settings.units.scale
-        total += float(np.einsum("ij,ij->", factors, factors)) + float(biases.sum())
-    # The loss of an epoch does not see that epoch's last updates.
-    if not math.isfinite(job.total(total)[0]):
-        raise diverged(epoch)

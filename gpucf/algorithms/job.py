@@ -1,20 +1,40 @@
 """What an algorithm is given, and what it gives back."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from gpucf.algorithms.driver import Driver, Scores, State
-from gpucf.algorithms.held_out import ErrorJudge
+from gpucf.algorithms.held_out import ErrorJudge, trained_rows
 from gpucf.algorithms.training_data import TrainingData, load_training_data
 from gpucf.backends.protocol import Backend
 from gpucf.comm.protocol import Communicator
+from gpucf.data.ids import IdMap
 from gpucf.data.ratings import Ratings
 
 SLICE_SALT = 0x5EED5EED5EED5EED
 SLICE_SHARE = 0.1
 LEAST_SLICE, MOST_SLICE = 50, 300_000  # ratings
+
+
+class Previous(Protocol):
+    """An earlier model of the same algorithm, with all of its users."""
+
+    @property
+    def users(self) -> IdMap: ...
+    @property
+    def items(self) -> IdMap: ...
+    @property
+    def user_counts(self) -> np.ndarray: ...
+    @property
+    def item_counts(self) -> np.ndarray: ...
+    @property
+    def user_arrays(self) -> dict[str, np.ndarray]: ...
+    @property
+    def shared_arrays(self) -> dict[str, np.ndarray]: ...
+    @property
+    def details(self) -> dict[str, Any]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +47,16 @@ class Job:
     data: TrainingData
     validation: Ratings | None  # steers training
     test: Ratings | None  # must not
+    previous: Previous | None = None  # to start from
+
+    def previous_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        """The row in `previous` of each of this rank's users and of each item, or -1."""
+        assert self.previous
+        old, new = self.previous, self.data.ratings
+        return (
+            trained_rows(old.users.lookup(new.users.raw), old.user_counts),
+            trained_rows(old.items.lookup(new.items.raw), old.item_counts),
+        )
 
     def random(self, *purpose: int) -> np.random.Generator:
         """A stream that is the same on every rank."""

@@ -21,18 +21,23 @@ class Objective:
     rate: float
     penalty: float  # L2, for each rating
     prior: float  # a row pays `penalty` for this many ratings more than it has
-    decay: float = 0.93  # of the rate, each epoch
+    bias_pace: float = 0.3  # the biases start almost right, so they move at a share of the rate
+    warm_up: int = 20  # epochs; factors that start near 0 take a while to show any gain
+    last_rate: float = 1.0  # a run of fixed length ends at this share of its first rate, or less
 
 
+CLASS_METRICS = ("accuracy", "rmse")
 OBJECTIVES = {
     "squared": Objective("numbers", ("rmse", "mae"), rate=0.04, penalty=0.04, prior=100),
     "absolute": Objective("numbers", ("mae", "rmse"), rate=0.04, penalty=0.04, prior=100),
     "kl": Objective("amounts", ("kl", "rmse", "mae"), rate=0.05, penalty=0.02, prior=0),
-    "logistic": Objective(
-        "classes", ("log_loss", "accuracy", "rmse"), rate=0.1, penalty=0.02, prior=100
+    "logistic": Objective("classes", ("log_loss", *CLASS_METRICS), 0.1, penalty=0.02, prior=100),
+    "hinge": Objective("classes", CLASS_METRICS, rate=0.04, penalty=0.04, prior=100),
+    "squared-hinge": Objective("classes", CLASS_METRICS, rate=0.04, penalty=0.04, prior=100),
+    # Drawn negatives are noisy, so a ranking is good only once the rate has fallen far.
+    "bpr": Objective(
+        "clicks", (), rate=0.2, penalty=0.0125, prior=0, bias_pace=0.1, warm_up=40, last_rate=0.03
     ),
-    "hinge": Objective("classes", ("accuracy", "rmse"), rate=0.04, penalty=0.04, prior=100),
-    "squared-hinge": Objective("classes", ("accuracy", "rmse"), rate=0.04, penalty=0.04, prior=100),
 }
 
 
@@ -47,6 +52,8 @@ class Units(NamedTuple):
 
 def units_of(loss: str, data: TrainingData, biases: bool) -> Units:
     takes, (low, high) = OBJECTIVES[loss].takes, data.span
+    if takes == "clicks":
+        return Units(0.0, 1.0, bias_gain=0.0)
     if takes == "amounts":
         return Units(0.0, data.mean)
     if takes == "classes":
@@ -58,6 +65,15 @@ def units_of(loss: str, data: TrainingData, biases: bool) -> Units:
         return Units(data.baseline.mean, max(data.baseline.noise, 0.05 * data.deviation))
     # The factors carry the mean too, and must stay short enough for the rate.
     return Units(0.0, max(data.deviation, abs(data.mean) / 4))
+
+
+def draw_weights(item_counts: np.ndarray, biases: bool) -> np.ndarray:
+    """How often each item is drawn as a negative.
+
+    Popular items are the informative ones. Drawing them more lowers their learnt scores by the
+    log of the weight, which only a model with biases can add back.
+    """
+    return np.ceil(np.sqrt(item_counts) if biases else item_counts > 0).astype(np.int64)
 
 
 def link(loss: str, scores: np.ndarray, span: ValueRange, xp: Any = np) -> np.ndarray:

@@ -1,0 +1,74 @@
+"""Starts FPSGD from an earlier model, by running the end of that model's schedule again.
+
+The old factors are first shrunk by about as much as those epochs will grow them. Without that,
+each night would add epochs to the last, and the model would slowly overfit.
+"""
+
+import logging
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from gpucf.algorithms.fpsgd_settings import Settings
+from gpucf.algorithms.fpsgd_trainer import FactorTrainer
+from gpucf.algorithms.fpsgd_units import model_intercept, popularity_biases
+from gpucf.algorithms.job import Job, Previous
+from gpucf.errors import DataError, OptionError
+
+log = logging.getLogger("gpucf")
+RERUN_SHARE, LEAST_RERUN = 0.3, 3  # of the earlier schedule, and in epochs
+FORGETTING = 6.0  # factors shrink by exp(-FORGETTING * the sum of the rates to come)
+
+
+def resumed(settings: Settings, previous: Previous, epochs: int | None) -> tuple[Settings, int]:
+    """The settings of a warm start, and its number of epochs."""
+    details, factors = previous.details, previous.shared_arrays["item_factors"].shape[1]
+    was, now = (details["loss"], details["biases"]), (settings.rule.loss, settings.biases)
+    if was != now or factors > settings.rule.factors:
+        raise OptionError(
+            f"The model to start from has loss {was[0]}, biases {was[1]} and {factors} factors, "
+            f"but this run has loss {now[0]}, biases {now[1]} and {settings.rule.factors} factors. "
+            "Use the same loss and biases and no fewer factors, or drop warm_start (--warm-start)."
+        )
+    end = details["schedule_end"]
+    epochs = epochs or max(round(RERUN_SHARE * end), LEAST_RERUN)
+    return replace(settings, skipped_epochs=max(end - epochs, 0), warm_up=0), epochs
+
+
+def inherit(trainer: FactorTrainer, job: Job, previous: Previous, epochs: int) -> None:
+    """Overwrite the cold start of every row that `previous` knows by raw id."""
+    settings, scale = trainer.settings, trainer.settings.units.scale
+    rows = job.previous_rows()
+    _report_overlap(job, *rows)
+    rates = sum(settings.rate_in(epoch + 1) for epoch in range(min(epochs, 100)))
+    # Factors that carry the mean cannot spare it.
+    keep = math.exp(-FORGETTING * rates * settings.biases) / math.sqrt(scale)
+    state = trainer.state().map(job.backend.to_host)
+    old_sides = previous.user_arrays, previous.shared_arrays
+    for name, new, old, old_rows in zip(("user", "item"), state, old_sides, rows, strict=True):
+        known = np.flatnonzero(old_rows >= 0)
+        factors, biases = old[f"{name}_factors"][old_rows[known]], old[f"{name}_biases"]
+        factors *= keep
+        # The random start stays underneath, so that forgotten directions can grow again.
+        new[f"{name}_factors"][known] *= settings.biases
+        new[f"{name}_factors"][known, : factors.shape[1]] += factors
+        if name == "item":
+            biases = biases + (previous.details["intercept"] - model_intercept(settings))
+            if settings.ranking:
+                biases -= popularity_biases(previous.item_counts, settings.biases)
+        new[f"{name}_biases"][known] = biases[old_rows[known]] / scale
+    trainer.restore(state.map(job.backend.to_device))
+
+
+def _report_overlap(job: Job, user_rows: np.ndarray, item_rows: np.ndarray) -> None:
+    data = job.data
+    user_share = job.total(data.user_counts[user_rows >= 0].sum())[0] / data.count
+    item_share = data.item_counts[item_rows >= 0].sum() / data.count
+    shares = f"the users of {user_share:.0%} of the ratings and the items of {item_share:.0%}"
+    if max(user_share, item_share) < 0.5:
+        raise DataError(
+            f"The model to start from knows only {shares}, too few for a short run. "
+            "Check the columns, or drop warm_start (--warm-start)."
+        )
+    log.info("Starting from a model that knows %s.", shares)
