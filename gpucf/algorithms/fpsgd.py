@@ -8,30 +8,29 @@ import numpy as np
 
 from gpucf.algorithms import fpsgd_warm_start
 from gpucf.algorithms.driver import Phase, Scores, State, diverged
+from gpucf.algorithms.fpsgd_ranking import RankingJudge
 from gpucf.algorithms.fpsgd_settings import Settings, settle
 from gpucf.algorithms.fpsgd_trainer import FactorTrainer
 from gpucf.algorithms.fpsgd_units import model_intercept, to_model_units
 from gpucf.algorithms.job import Fitted, Job
-from gpucf.data.ratings import Ratings
 from gpucf.options import FPSGDOptions
 
 MOST_EPOCHS = 80  # by then the rate has all but decayed
-Judge = Callable[[FactorTrainer], Scores]
 
 
 def fit_fpsgd(options: FPSGDOptions, job: Job) -> Fitted:
     settings, epochs = settle(options, job), options.epochs
     if job.previous:
         settings, epochs = fpsgd_warm_start.resumed(settings, job.previous, epochs)
-    test, baseline = (None, {}) if job.test is None else _judge(job, job.test, settings)
+    metrics = settings.objective.metrics
+    test = None if job.test is None or settings.ranking else job.error_judge(job.test, metrics)
 
     def prepare(run: Job) -> Phase:
         trainer = FactorTrainer(run, settings)
         if run.previous and epochs:
             fpsgd_warm_start.inherit(trainer, run, run.previous, epochs)
-        validation = None if run.validation is None else _judge(run, run.validation, settings)[0]
-        judges = validation, test if run is job else None
-        return Phase(trainer, *(judge and partial(judge, trainer) for judge in judges))
+        shown = partial(test, trainer.predict) if test and run is job else None
+        return Phase(trainer, _validation(run, trainer), shown)
 
     if epochs or job.validation is not None:
         limit = epochs or MOST_EPOCHS
@@ -41,16 +40,22 @@ def fit_fpsgd(options: FPSGDOptions, job: Job) -> Fitted:
         limit = 2 * settings.warm_up
     kept, state = job.driver.run("train", lambda: prepare(job), limit)
     _check_finite(state, job, kept.number)
+    scores, baseline = kept.test, test.baseline if test else {}
+    if settings.ranking and job.test is not None:  # too slow to show after every epoch
+        ranking = RankingJudge(job, job.test, settings)
+        scores, baseline = ranking(state.map(job.backend.to_device)), ranking.baseline()
     to_model_units(state, settings, job.data)
-    return Fitted(state, _details(settings, job, kept.number), kept.number, kept.test, baseline)
+    return Fitted(state, _details(settings, job, kept.number), kept.number, scores, baseline)
 
 
-def _judge(job: Job, ratings: Ratings, settings: Settings) -> tuple[Judge, Scores]:
-    """How to score a trainer on `ratings`, and the baseline's score on them."""
-    if settings.ranking:
-        return (lambda trainer: {"loss": 0.0}), {"loss": 0}
-    errors = job.error_judge(ratings, settings.objective.metrics)
-    return lambda trainer: errors(trainer.predict), errors.baseline
+def _validation(job: Job, trainer: FactorTrainer) -> Callable[[], Scores] | None:
+    if job.validation is None:
+        return None
+    if trainer.settings.ranking:
+        ranking = RankingJudge(job, job.validation, trainer.settings, sample=True)
+        return lambda: ranking(trainer.state())
+    errors = job.error_judge(job.validation, trainer.settings.objective.metrics)
+    return partial(errors, trainer.predict)
 
 
 def _check_finite(state: State, job: Job, epoch: int) -> None:

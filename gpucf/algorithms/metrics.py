@@ -28,9 +28,8 @@ def _absolute(xp: Any, predictions: np.ndarray, values: np.ndarray, _: ValueRang
     return xp.abs(predictions - values)
 
 
-def _kl(xp: Any, predictions: np.ndarray, values: np.ndarray, span: ValueRange) -> np.ndarray:
-    floor = TINY * span.high
-    ratios = xp.maximum(values, floor) / xp.maximum(predictions, floor)
+def _kl(xp: Any, predictions: np.ndarray, values: np.ndarray, _: ValueRange) -> np.ndarray:
+    ratios = xp.maximum(values, TINY) / xp.maximum(predictions, TINY)
     return values * xp.log(ratios) - values + predictions
 
 

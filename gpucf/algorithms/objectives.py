@@ -23,6 +23,7 @@ class Objective:
     prior: float  # a row pays `penalty` for this many ratings more than it has
     bias_pace: float = 0.3  # the biases start almost right, so they move at a share of the rate
     warm_up: int = 20  # epochs; factors that start near 0 take a while to show any gain
+    curvature: float = 1.0  # the loss's second derivative, or what stands in for it
     last_rate: float = 1.0  # a run of fixed length ends at this share of its first rate, or less
 
 
@@ -31,12 +32,12 @@ OBJECTIVES = {
     "squared": Objective("numbers", ("rmse", "mae"), rate=0.04, penalty=0.04, prior=100),
     "absolute": Objective("numbers", ("mae", "rmse"), rate=0.04, penalty=0.04, prior=100),
     "kl": Objective("amounts", ("kl", "rmse", "mae"), rate=0.05, penalty=0.02, prior=0),
-    "logistic": Objective("classes", ("log_loss", *CLASS_METRICS), 0.1, penalty=0.02, prior=100),
+    "logistic": Objective("classes", ("log_loss", *CLASS_METRICS), rate=0.1, penalty=0.02, prior=100, curvature=0.25),
     "hinge": Objective("classes", CLASS_METRICS, rate=0.04, penalty=0.04, prior=100),
     "squared-hinge": Objective("classes", CLASS_METRICS, rate=0.04, penalty=0.04, prior=100),
     # Drawn negatives are noisy, so a ranking is good only once the rate has fallen far.
     "bpr": Objective(
-        "clicks", (), rate=0.2, penalty=0.0125, prior=0, bias_pace=0.1, warm_up=40, last_rate=0.03
+        "clicks", (), rate=0.2, penalty=0.0125, prior=0, bias_pace=0.1, warm_up=40, curvature=0.25, last_rate=0.03
     ),
 }
 
@@ -96,15 +97,25 @@ def check_values(loss: str, job: Job) -> None:
         )
     parts = {"training": job.data.ratings, "validation": job.validation, "test": job.test}
     for name, ratings in parts.items():
-        if ratings is None or takes not in ("amounts", "classes"):
-            continue
-        values = ratings.matrix.values
-        wrong = values < 0 if takes == "amounts" else (values != low) & (values != high)
-        examples = np.concatenate(job.comm.allgather(values[wrong][:1].copy()).wait())
-        if len(examples):
-            rule = "values of 0 or more" if takes == "amounts" else "two values, such as 0 and 1"
-            raise DataError(
-                f"The {loss} loss takes only {rule}, but the {name} ratings include "
-                f"{examples[0]:g} (training runs from {low:g} to {high:g}). "
-                "Recode them, or use loss squared (--loss squared)."
-            )
+        if ratings is not None:
+            example = _unfit(loss, ratings.matrix.values, job.data.span)[:1].copy()
+            examples = np.concatenate(job.comm.allgather(example).wait())
+            check_fit_for_loss(loss, examples, job.data.span, name)
+
+
+def _unfit(loss: str, values: np.ndarray, span: ValueRange) -> np.ndarray:
+    takes = OBJECTIVES[loss].takes
+    if takes == "classes":
+        return values[(values != span.low) & (values != span.high)]
+    return values[values < 0] if takes == "amounts" else values[:0]
+
+
+def check_fit_for_loss(loss: str, values: np.ndarray, span: ValueRange, which: str) -> None:
+    for value in _unfit(loss, values, span)[:1]:
+        rule = "values of 0 or more"
+        if OBJECTIVES[loss].takes == "classes":
+            rule = f"two values, here {span.low:g} and {span.high:g}"
+        raise DataError(
+            f"The {loss} loss takes only {rule}, but the {which} ratings include {value:g}. "
+            "Recode them, or train with loss squared (--loss squared)."
+        )

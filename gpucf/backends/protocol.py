@@ -9,6 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from gpucf.backends.fpsgd_protocol import FactorKernels, UpdateRule
+from gpucf.backends.ranking_protocol import Ranker
 from gpucf.data.matrix import RatingMatrix
 
 
@@ -60,3 +61,6 @@ class Backend(Protocol):
 
     def factor_kernels(self, rule: UpdateRule) -> FactorKernels:
         """FPSGD's kernels, specialised for `rule`."""
+
+    def ranker(self, vectors: np.ndarray, biases: np.ndarray) -> Ranker:
+        """Prepare host float32 [items, width] vectors and [items] biases for top-N."""

@@ -8,7 +8,11 @@ from gpucf.algorithms.fpsgd import fit_fpsgd
 from gpucf.algorithms.job import Fitted, Job
 from gpucf.algorithms.objectives import link
 from gpucf.backends.cpu.products import pair_products
+from gpucf.files import PathLike
 from gpucf.models.base import Model
+from gpucf.models.fpsgd_fold_in import fold_in
+from gpucf.models.hooks import Bilinear, FoldIn
+from gpucf.models.model_file import Arrays
 from gpucf.options import FPSGDOptions
 
 
@@ -45,6 +49,12 @@ class FPSGD(Model, FPSGDOptions):
     def item_biases(self) -> np.ndarray:
         return self.knowledge.shared_arrays["item_biases"]
 
+    def export_libmf(self, path: PathLike) -> None:
+        """Write LIBMF's text model. Ids must be integers from 0 up."""
+        from gpucf.models.libmf_file import write_libmf
+
+        write_libmf(path, self.knowledge)
+
     def _fit(self, job: Job) -> Fitted:
         return fit_fpsgd(self, job)
 
@@ -54,4 +64,22 @@ class FPSGD(Model, FPSGDOptions):
         scores += self.user_biases.take(user_rows)
         scores += self.item_biases.take(item_rows)
         scores += self.intercept
-        return link(self.knowledge.details["loss"], scores, self.knowledge.span)
+        return self._link(scores)
+
+    def _predict_unknown(self, user_rows: np.ndarray, item_rows: np.ndarray) -> np.ndarray:
+        if self.knowledge.details["loss"] != "bpr":
+            return super()._predict_unknown(user_rows, item_rows)
+        return np.where(item_rows >= 0, self.item_biases[item_rows], self.item_biases.min())
+
+    def _link(self, scores: np.ndarray) -> np.ndarray:
+        details = self.knowledge.details
+        if details.get("predicts_labels"):
+            return np.where(scores > 0, np.float32(1), np.float32(-1))
+        return link(details["loss"], scores, self.knowledge.span)
+
+    def _bilinear(self) -> Bilinear:
+        biases = self.user_biases + np.float32(self.intercept), self.item_biases
+        return Bilinear(self.user_factors, self.item_factors, *biases, self._link)
+
+    def _fold_in(self, batch: FoldIn) -> Arrays:
+        return fold_in(self.knowledge, batch, self.seed, self._threads)

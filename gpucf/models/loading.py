@@ -1,5 +1,8 @@
 """Opens a model file of either algorithm."""
 
+import re
+import zipfile
+from pathlib import Path
 from typing import Any
 
 import gpucf
@@ -7,18 +10,49 @@ from gpucf.algorithm_names import ALGORITHMS
 from gpucf.files import PathLike
 from gpucf.models.base import Model
 from gpucf.models.knowledge import Knowledge
-from gpucf.models.model_file import read_archive
+from gpucf.models.model_file import HEADER, read_archive
+from gpucf.options import MAX_FACTORS
 
 
 def model_class(algorithm: str) -> type[Model]:
     return getattr(gpucf, ALGORITHMS[algorithm].model)
 
 
+def _is_libmf(path: PathLike) -> bool:
+    if not Path(path).is_file():
+        return False
+    with Path(path).open("rb") as file:
+        return bool(re.match(rb"f \d+\s+m \d+\s", file.read(40)))
+
+
+def is_model_file(path: PathLike) -> bool:
+    """Tells a model, ours or LIBMF's, from a file of ratings."""
+    if Path(path).is_file() and zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            return f"{HEADER}.npy" in archive.namelist()
+    return _is_libmf(path)
+
+
+def _load_libmf(path: PathLike, run_options: dict[str, Any]) -> Model:
+    from gpucf.models.libmf_file import read_libmf
+
+    knowledge = read_libmf(path)
+    model = model_class("fpsgd")(
+        factors=min(knowledge.user_arrays["user_factors"].shape[1], MAX_FACTORS),
+        **{name: knowledge.details[name] for name in ("loss", "biases", "non_negative")},
+        **run_options,
+    )
+    model._knowledge = knowledge
+    return model
+
+
 def load(path: PathLike, *, seen: bool = True, **run_options: Any) -> Model:
-    """Open a saved model, on any machine. `run_options` are `device` and `threads`.
+    """Open a saved model or LIBMF's text model, anywhere. `run_options` are `device` and `threads`.
 
     `seen=False` skips the lists of rated items, which only `recommend` and ranking need.
     """
+    if _is_libmf(path):
+        return _load_libmf(path, run_options)
     header, arrays = read_archive(path, "model", lambda name: seen or not name.startswith("seen."))
     model = model_class(header["algorithm"])(**header["options"], **run_options)
     model._knowledge = Knowledge.from_file(header, arrays)

@@ -8,6 +8,7 @@ import numpy as np
 from gpucf import resources
 from gpucf.backends.cpu import statistics
 from gpucf.backends.cpu.factors import CpuFactorKernels
+from gpucf.backends.cpu.top import CpuRanker
 from gpucf.backends.fpsgd_protocol import UpdateRule
 from gpucf.data.matrix import RatingMatrix
 from gpucf.jit.vectors import CACHE_LINE, LANES
@@ -55,3 +56,6 @@ class CpuBackend:
 
     def factor_kernels(self, rule: UpdateRule) -> CpuFactorKernels:
         return CpuFactorKernels(rule, self.threads)
+
+    def ranker(self, vectors: np.ndarray, biases: np.ndarray) -> CpuRanker:
+        return CpuRanker(vectors, biases, self.threads)

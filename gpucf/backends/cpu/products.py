@@ -3,7 +3,8 @@
 import numpy as np
 
 from gpucf.jit.compiler import kernel
-from gpucf.jit.vectors import lane, load, prefetch
+from gpucf.jit.rows import dot
+from gpucf.jit.vectors import prefetch
 from gpucf.threads import run_slices
 
 AHEAD = 8  # pairs
@@ -32,19 +33,9 @@ def _products(
     right_rows: np.ndarray,
     products: np.ndarray,
 ) -> None:
-    whole = width - width % 8
     for n in range(len(products)):
         soon = np.uint64(min(n + AHEAD, len(products) - 1))
         for column in range(0, width, 16):
             prefetch(left, left_rows[soon] * width + column, 1)
             prefetch(right, right_rows[soon] * width + column, 1)
-        x, y, total = left_rows[n] * width, right_rows[n] * width, np.float32(0)
-        if whole:
-            sums = load(left, x, 8) * load(right, y, 8)
-            for column in range(8, whole, 8):
-                sums = sums + load(left, x + column, 8) * load(right, y + column, 8)
-            for index in range(4):
-                total += lane(sums, index) + lane(sums, index + 4)
-        for column in range(whole, width):
-            total += left[np.uint64(x + column)] * right[np.uint64(y + column)]
-        products[n] = total
+        products[n] = dot(left, left_rows[n] * width, right, right_rows[n] * width, width)
