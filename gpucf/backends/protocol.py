@@ -8,6 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
+from gpucf.backends.coclustering_protocol import ClusterKernels
 from gpucf.backends.fpsgd_protocol import FactorKernels, UpdateRule
 from gpucf.backends.ranking_protocol import Ranker
 from gpucf.data.matrix import RatingMatrix
@@ -61,6 +62,9 @@ class Backend(Protocol):
 
     def factor_kernels(self, rule: UpdateRule) -> FactorKernels:
         """FPSGD's kernels, specialised for `rule`."""
+
+    def cluster_kernels(self, divergence: str) -> ClusterKernels:
+        """Co-clustering's kernels, for "euclidean" or "i-divergence"."""
 
     def ranker(self, vectors: np.ndarray, biases: np.ndarray) -> Ranker:
         """Prepare host float32 [items, width] vectors and [items] biases for top-N."""

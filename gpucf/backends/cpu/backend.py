@@ -7,6 +7,7 @@ import numpy as np
 
 from gpucf import resources
 from gpucf.backends.cpu import statistics
+from gpucf.backends.cpu.coclustering import CpuClusterKernels
 from gpucf.backends.cpu.factors import CpuFactorKernels
 from gpucf.backends.cpu.top import CpuRanker
 from gpucf.backends.fpsgd_protocol import UpdateRule
@@ -56,6 +57,9 @@ class CpuBackend:
 
     def factor_kernels(self, rule: UpdateRule) -> CpuFactorKernels:
         return CpuFactorKernels(rule, self.threads)
+
+    def cluster_kernels(self, divergence: str) -> CpuClusterKernels:
+        return CpuClusterKernels(divergence, self.threads, self.zeros)
 
     def ranker(self, vectors: np.ndarray, biases: np.ndarray) -> CpuRanker:
         return CpuRanker(vectors, biases, self.threads)

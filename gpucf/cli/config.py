@@ -1,0 +1,48 @@
+"""The TOML file that `tune` writes and `train --config` reads: option names and their values."""
+
+import argparse
+import difflib
+import json
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from gpucf.algorithm_names import ALGORITHMS
+from gpucf.declare import declared, one_of
+from gpucf.errors import OptionError
+from gpucf.files import PathLike, replacing
+from gpucf.options import HoldOutOptions
+from gpucf.read_options import ReadOptions
+from gpucf.run_options import RunOptions
+
+
+def apply_config(arguments: argparse.Namespace, path: PathLike) -> None:
+    """Give `arguments` the file's value for every option that has no flag on the command line."""
+    try:
+        values = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise OptionError(f"Cannot read the config file {path}: {error}.") from error
+    groups = HoldOutOptions, ReadOptions, RunOptions, *(a.options for a in ALGORITHMS.values())
+    rules = {field.name: field.metadata["rule"] for group in groups for field in declared(group)}
+    rules["algorithm"] = one_of(*ALGORITHMS)
+    for key, value in values.items():
+        name = key.replace("-", "_")
+        if name not in rules:
+            guess = "".join(f" Did you mean {n}?" for n in difflib.get_close_matches(name, rules, 1))
+            raise OptionError(f'{path}: "{key}" is not an option of training.{guess}')
+        try:
+            value = rules[name].check(name, value)
+        except OptionError as error:
+            raise OptionError(f"{path}: {error}") from error
+        if getattr(arguments, name, None) is None:
+            setattr(arguments, name, value)
+
+
+def config_text(values: dict[str, Any]) -> str:
+    # JSON spells these numbers, switches and names as TOML does.
+    return "".join(f"{name} = {json.dumps(value)}\n" for name, value in values.items())
+
+
+def write_config(path: PathLike, values: dict[str, Any]) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(config_text(values), encoding="utf-8")
