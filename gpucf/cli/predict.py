@@ -23,10 +23,10 @@ def run(arguments: argparse.Namespace) -> None:
     check_output(arguments.output, arguments.model, *arguments.pairs)
 
     from gpucf import runtime
+    from gpucf.cli.opening import open_model
     from gpucf.data.reading import read_pairs
-    from gpucf.models.loading import load
 
-    model = load(arguments.model, seen=False, **running)
+    model = open_model(arguments.model, running, seen=False)
     threads = runtime.pick_threads(model)
     users, items = read_pairs(arguments.pairs, threads=threads, **reading)
     columns = {"user": users, "item": items, "prediction": model.predict(users, items)}

@@ -1,5 +1,6 @@
 """The public interface that both models share."""
 
+import copy
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -10,17 +11,21 @@ import numpy as np
 from gpucf import runtime
 from gpucf.algorithms.driver import Epoch
 from gpucf.algorithms.job import Fitted, Job
+from gpucf.data.columns import as_ids
 from gpucf.data.ratings import Ratings
 from gpucf.declare import declared
-from gpucf.errors import DataError, GpucfError
+from gpucf.errors import GpucfError
 from gpucf.files import PathLike
+from gpucf.models import cross_validation, evaluation, predicting, updating
 from gpucf.models.fitting import run_fit
-from gpucf.models.hooks import Bilinear, FoldIn
+from gpucf.models.hooks import Bilinear, FoldIn, Side
 from gpucf.models.knowledge import Knowledge
 from gpucf.models.model_file import Arrays, write_archive
-from gpucf.models.unknown_ids import check_unknown
+from gpucf.models.recommending import Recommender
+from gpucf.models.similarity import Neighbours
 from gpucf.options import TrainingOptions
 from gpucf.run_options import RunOptions
+from gpucf.serving_options import DEFAULT_LENGTH, LENGTH, EvaluationOptions
 
 
 @dataclasses.dataclass(kw_only=True, eq=False)
@@ -29,6 +34,9 @@ class Model(TrainingOptions, RunOptions, ABC):
 
     algorithm: ClassVar[str]
     _knowledge: Knowledge | None = dataclasses.field(default=None, init=False, repr=False)
+    _cache: tuple[Any, dict[str, Any]] | None = dataclasses.field(
+        default=None, init=False, repr=False
+    )
 
     @abstractmethod
     def _fit(self, job: Job) -> Fitted: ...
@@ -44,6 +52,10 @@ class Model(TrainingOptions, RunOptions, ABC):
     def _fold_in(self, batch: FoldIn) -> Arrays:
         """`batch.arrays` after the new ratings. `knowledge` has the other side; leave it be."""
         raise NotImplementedError
+
+    def _predict_unknown(self, user_rows: np.ndarray, item_rows: np.ndarray) -> np.ndarray:
+        """float32 predictions for pairs in which a row, or both, is -1."""
+        return self.knowledge.baseline.predict(user_rows, item_rows, self.knowledge.span)
 
     def fit(
         self,
@@ -99,37 +111,71 @@ class Model(TrainingOptions, RunOptions, ABC):
 
         Where the user or the item is unknown, it is the mean plus the known side's bias.
         """
-        knowledge = self.knowledge
-        is_one = [not hasattr(ids, "__len__") or isinstance(ids, str) for ids in (users, items)]
-        user_rows = knowledge.user_rows([users] if is_one[0] else users)
-        item_rows = knowledge.item_rows([items] if is_one[1] else items)
-        if any(is_one):
-            user_rows, item_rows = np.broadcast_arrays(user_rows, item_rows)
-        if len(user_rows) != len(item_rows):
-            raise DataError(
-                f"predict takes one item for each user, but got {len(user_rows):,} users and "
-                f"{len(item_rows):,} items."
-            )
-        return self.predict_rows(user_rows, item_rows)
+        return predicting.predict(self, users, items)
 
-    def predict_rows(self, user_rows: np.ndarray, item_rows: np.ndarray) -> np.ndarray:
-        """`predict` for the rows that `knowledge` gives, where -1 is unknown."""
-        knowledge = self.knowledge
-        unknown = np.flatnonzero((user_rows | item_rows) < 0)
-        cold_rows = user_rows[unknown], item_rows[unknown]
-        sides = (int(np.count_nonzero(rows < 0)) for rows in cold_rows)
-        check_unknown("pairs", len(user_rows), next(sides), next(sides), len(unknown))
-        users, items = user_rows.astype(np.uint32), item_rows.astype(np.uint32)
-        if len(unknown):  # stand-ins, which cost less than moving all the known pairs
-            users[unknown] = knowledge.user_counts.argmax()
-            items[unknown] = knowledge.item_counts.argmax()
-        predictions = self._predict_rows(users, items)
-        predictions[unknown] = knowledge.baseline.predict(*cold_rows, knowledge.span)
-        return predictions
+    def recommend(
+        self,
+        users: Any = None,
+        n: int = DEFAULT_LENGTH,
+        *,
+        allow: Any = None,
+        deny: Any = None,
+        include_seen: bool = False,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The `n` best unseen items and their predictions, for one user, many, or `user_ids`.
+
+        One user gets flat arrays. Many get a row each, filled up with None and NaN if too few
+        items are left. An unknown user gets the items that suit users in general.
+        """
+        return self._recommender().recommend(users, _length(n), allow, deny, include_seen)
+
+    def recommend_from(
+        self,
+        items: Any,
+        values: Any = None,
+        n: int = DEFAULT_LENGTH,
+        *,
+        allow: Any = None,
+        deny: Any = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`recommend` for a stranger who gave `items` these ratings, or clicked on them."""
+        items = as_ids(items, "item id")
+        ratings = Ratings.from_arrays(np.zeros(len(items), int), items, values, threads=1)
+        return self._visited(ratings, anonymous=True).recommend(0, n, allow=allow, deny=deny)
+
+    def similar_items(
+        self, items: Any = None, n: int = DEFAULT_LENGTH, *, allow: Any = None, deny: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The `n` other items with the nearest vectors, and the cosines; shaped as `recommend`."""
+        return self._neighbours("item").similar(items, _length(n), allow, deny)
+
+    def similar_users(
+        self, users: Any = None, n: int = DEFAULT_LENGTH, *, allow: Any = None, deny: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return self._neighbours("user").similar(users, _length(n), allow, deny)
+
+    def update(self, ratings: Ratings) -> Self:
+        """Fold in new users, items and ratings, and return this model. Known items do not move.
+
+        If it fails, the model is as it was.
+        """
+        self._knowledge = updating.updated(self, ratings)
+        return self
+
+    def evaluate(self, ratings: Ratings, **options: Any) -> dict[str, Any]:
+        """Errors and ranking metrics, beside the baselines'. `options` are `n` and `relevant`."""
+        return evaluation.evaluate(self, ratings, EvaluationOptions(**options))
+
+    def cross_validate(self, ratings: Ratings, **options: Any) -> dict[str, Any]:
+        """Train copies of this model on parts of `ratings`, and `evaluate` them on the rest.
+
+        `options` are `folds`, or else `split` and `test_size`; and those of `evaluate`.
+        """
+        return cross_validation.cross_validate(self, ratings, **options)
 
     def save(self, path: PathLike, *, seen: bool = True) -> None:
         """Write the model file. `seen=False` leaves out which items each user has rated."""
-        knowledge = self.knowledge if seen else dataclasses.replace(self.knowledge, seen=None)
+        knowledge = self.knowledge if seen else self.knowledge.without_seen()
         header, arrays = knowledge.to_file()
         header |= {"algorithm": self.algorithm, "options": self.options}
         write_archive(path, "model", header, arrays)
@@ -137,3 +183,38 @@ class Model(TrainingOptions, RunOptions, ABC):
     @property
     def _threads(self) -> int:
         return runtime.pick_threads(self)
+
+    def _knowing(self, knowledge: Knowledge | None) -> Self:
+        """A model with the same options and other knowledge."""
+        model = copy.copy(self)
+        model._knowledge = knowledge
+        return model
+
+    def _visited(self, ratings: Ratings, anonymous: bool = False) -> Self:
+        """A model of only the users of `ratings`, which shares this one's items."""
+        model = self._knowing(updating.visited(self, ratings, anonymous))
+        model._kept("recommend", lambda: Recommender(model, self._recommender()))
+        return model
+
+    def _recommender(self) -> Recommender:
+        return self._kept("recommend", lambda: Recommender(self))
+
+    def _neighbours(self, side: Side) -> Neighbours:
+        return self._kept(side, lambda: Neighbours(self, side))
+
+    def _kept(self, name: str, make: Callable[[], Any]) -> Any:
+        """What `make` gave, until the knowledge, the device or the threads change."""
+        stamp = self.knowledge, self.device, self.threads
+        if self._cache is None or self._cache[0] != stamp:
+            self._cache = stamp, {}
+        made = self._cache[1]
+        if name not in made:
+            made[name] = make()
+        return made[name]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_cache": None}  # it may hold a GPU's memory
+
+
+def _length(n: Any) -> int:
+    return n if type(n) is int and n > 0 else LENGTH.check("n", n)

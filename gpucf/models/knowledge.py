@@ -11,16 +11,21 @@ from gpucf.algorithms.biases import Biases
 from gpucf.algorithms.driver import Epoch
 from gpucf.algorithms.held_out import Pairs, align, trained_rows
 from gpucf.algorithms.metrics import ValueRange
+from gpucf.algorithms.objectives import OBJECTIVES, Objective
+from gpucf.backends.ranking_protocol import ItemLists
 from gpucf.data.ids import IdMap
 from gpucf.data.ratings import Ratings
+from gpucf.data.splits import held_out_mask
+from gpucf.models.hooks import Side
 from gpucf.models.model_file import Arrays, prefixed, under
+from gpucf.models.seen import holds
+from gpucf.models.unknown_ids import Known
+
+Seen = ItemLists  # one list for each user
 
 
-class Seen(NamedTuple):
-    """User u has seen the item rows items[offsets[u] : offsets[u + 1]], which ascend."""
-
-    offsets: np.ndarray  # int64
-    items: np.ndarray  # uint32
+def is_one_id(ids: Any) -> bool:
+    return isinstance(ids, int | str | bytes) or not hasattr(ids, "__iter__")
 
 
 class Split(NamedTuple):
@@ -47,6 +52,21 @@ class Knowledge:
     details: dict[str, Any]  # what training settled
     history: list[Epoch]
     summary: dict[str, Any]  # what `train --json` prints
+    folded: Seen | None = None  # pairs on the split's held-out side that `update` has since learnt
+
+    @property
+    def objective(self) -> Objective:
+        return OBJECTIVES[self.details.get("loss", "squared")]
+
+    @property
+    def sides(self) -> tuple[Known, Known]:
+        return Known(self.users, self.user_counts), Known(self.items, self.item_counts)
+
+    def arrays_of(self, side: Side) -> Arrays:
+        """The algorithm's arrays that have a row for each user, or for each item."""
+        if side == "user":
+            return self.user_arrays
+        return {name: a for name, a in self.shared_arrays.items() if name.startswith("item_")}
 
     def user_rows(self, ids: Any) -> np.ndarray:
         """int64 rows of raw ids; -1 for an unknown one."""
@@ -68,6 +88,23 @@ class Knowledge:
 
     def align(self, ratings: Ratings) -> Pairs:
         return align(ratings, self.users, self.user_counts, self.items, self.item_counts)
+
+    def held_out(self, ratings: Ratings) -> np.ndarray:
+        """Flags the ratings that lie on the held-out side of the split, if there was one."""
+        return held_out_mask(ratings, *self.split) if self.split else np.zeros(len(ratings), bool)
+
+    def trained_on(self, ratings: Ratings) -> np.ndarray:
+        """Flags the pairs that the model has learnt from. Without `seen`, it can name none."""
+        if self.seen is None:
+            return np.zeros(len(ratings), bool)
+        rows = self.align(ratings)[:2]
+        trained = holds(self.seen, *rows) & ~self.held_out(ratings)
+        return trained | holds(self.folded, *rows) if self.folded else trained
+
+    def without_seen(self) -> "Knowledge":
+        """Less all that says who rated what. A split is no use once some of it has been learnt."""
+        split = None if self.folded else self.split
+        return dataclasses.replace(self, seen=None, folded=None, split=split)
 
     def to_file(self) -> tuple[dict[str, Any], Arrays]:
         baseline = vars(self.baseline)
@@ -91,18 +128,20 @@ class Knowledge:
             narrowest = np.uint16 if len(self.items) <= 1 << 16 else np.uint32
             items = self.seen.items.astype(narrowest, copy=False)
             arrays |= prefixed("seen", {"offsets": self.seen.offsets, "items": items})
+        if self.folded:
+            arrays |= prefixed("folded", self.folded._asdict())
         return header, arrays
 
     @classmethod
     def from_file(cls, header: dict[str, Any], arrays: Arrays) -> "Knowledge":
-        seen = under("seen", arrays)
+        seen, folded = under("seen", arrays), under("folded", arrays)
         return cls(
             users=IdMap.from_arrays(under("user_ids", arrays)),
             items=IdMap.from_arrays(under("item_ids", arrays)),
             user_counts=arrays["counts.users"],
             item_counts=arrays["counts.items"],
             span=ValueRange(*header["span"]),
-            baseline=Biases(**header["baseline"], **under("baseline", arrays)),
+            baseline=Biases(**header["baseline"] | under("baseline", arrays)),
             seen=Seen(seen["offsets"], np.asarray(seen["items"], np.uint32)) if seen else None,
             split=header["split"] and Split(*header["split"]),
             user_arrays=under("users", arrays),
@@ -110,4 +149,5 @@ class Knowledge:
             details=header["details"],
             history=[Epoch(**epoch) for epoch in header["history"]],
             summary=header["summary"],
+            folded=Seen(**folded) if folded else None,
         )

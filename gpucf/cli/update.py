@@ -1,0 +1,39 @@
+"""`gpucf update`."""
+
+import argparse
+import json
+import logging
+
+from gpucf.cli.flags import add_flags, given
+from gpucf.cli.tables import check_output
+from gpucf.read_options import ReadOptions
+from gpucf.run_options import RunOptions
+
+log = logging.getLogger("gpucf")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", help="a model file")
+    parser.add_argument("ratings", nargs="+", help="the new ratings: files, folders, globs or -")
+    parser.add_argument(
+        "--output", metavar="MODEL", required=True, help="where to save; it may be the same file"
+    )
+    parser.add_argument("--json", action="store_true", help="print the summary as one object")
+    add_flags(parser, RunOptions)
+    add_flags(parser, ReadOptions, "reading")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    running, reading = given(arguments, RunOptions), given(arguments, ReadOptions)
+    check_output(arguments.output, *arguments.ratings)
+
+    from gpucf.cli.opening import open_model
+    from gpucf.data.reading import read_ratings
+
+    model = open_model(arguments.model, running)
+    model.update(read_ratings(arguments.ratings, threads=model.threads, **reading))
+    model.save(arguments.output)
+    log.info("Saved the model to %s.", arguments.output)
+    done = model.summary["updates"][-1]
+    words = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in done.items())
+    print(json.dumps(done) if arguments.json else f"folded in: {words}")
