@@ -2,19 +2,39 @@
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
-from gpucf.declare import Options, Rule, option, whole
+from gpucf.declare import SWITCH, Options, Rule, option, whole
 
 DEVICE = Rule(
     "auto, cpu, cuda or cuda:N",
     lambda value: isinstance(value, str) and bool(re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", value)),
     metavar="auto|cpu|cuda|cuda:N",
 )
+COMM = Rule(
+    "auto, mpi, nccl, none or, from Python, an mpi4py communicator",
+    lambda value: (
+        value in ("auto", "mpi", "nccl", "none")
+        if isinstance(value, str)
+        else hasattr(value, "Split_type") or hasattr(value, "together")
+    ),
+    metavar="auto|mpi|nccl|none",
+)
 
 
 @dataclass(kw_only=True, eq=False)
-class RunOptions(Options):
-    """Where the work is done. A model file does not keep these."""
+class DeviceOptions(Options):
+    """Where one process works."""
 
     device: str = option("auto", DEVICE, "auto takes a GPU if one is usable; cuda never falls back")
     threads: int | None = option(None, whole(1, 1024), "CPU threads (default: this job's share)")
+
+
+@dataclass(kw_only=True, eq=False)
+class RunOptions(DeviceOptions):
+    """Where and how training is done. A model file does not keep these."""
+
+    comm: Any = option(
+        "auto", COMM, "how ranks talk: auto takes NCCL if each has its own GPU; none trains alone"
+    )
+    overlap: bool = option(True, SWITCH, "communicate while computing")

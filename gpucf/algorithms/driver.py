@@ -14,7 +14,6 @@ from gpucf.stopwatch import Stopwatch
 
 PATIENCE = 4  # epochs
 LEAST_GAIN = 2e-4  # relative, over PATIENCE epochs
-CLEARLY_WORSE = 0.01  # relative; ends a run even while it warms up
 
 Scores = dict[str, float]  # metrics by name; the first one decides when to stop
 
@@ -38,7 +37,7 @@ class Step(NamedTuple):
 
 
 class Trainer(Protocol):
-    warm_up: int  # epochs in which a flat validation score is no reason to stop
+    warm_up: int  # epochs in which no validation score is a reason to stop
 
     def run_epoch(self, epoch: int) -> Step:
         """Epochs count from 1. The result depends only on the state, the seed and `epoch`."""
@@ -138,8 +137,8 @@ def _kept(epochs: list[Epoch]) -> Epoch:
 
 
 def _stalled(epochs: list[Epoch], warm_up: int) -> bool:
-    if len(epochs) <= PATIENCE:
+    if len(epochs) <= PATIENCE or len(epochs) < warm_up:
         return False
     earlier = min(map(_badness, epochs[:-PATIENCE]))
     gain = earlier - min(map(_badness, epochs[-PATIENCE:]))
-    return gain <= (LEAST_GAIN if len(epochs) >= warm_up else -CLEARLY_WORSE) * abs(earlier)
+    return gain <= LEAST_GAIN * abs(earlier)

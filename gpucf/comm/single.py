@@ -1,6 +1,7 @@
 """The communicator of a job with one process."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -20,6 +21,11 @@ class Finished(Generic[Result]):
 class SingleCommunicator:
     rank = 0
     size = 1
+    name = "single"
+    waiting_seconds = 0.0
+
+    def together(self, task: str) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def allreduce(self, array: np.ndarray) -> Finished[np.ndarray]:
         return Finished(array)

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from gpucf import runtime
 from gpucf.algorithms.driver import Driver, Epoch
 from gpucf.algorithms.held_out import held_out_pairs
 from gpucf.algorithms.job import Fitted, Job
@@ -15,7 +14,10 @@ from gpucf.algorithms.training_data import load_training_data
 from gpucf.data.ratings import Ratings
 from gpucf.errors import DataError, OptionError
 from gpucf.jit.compiler import compile_seconds
+from gpucf.models.inputs import Inputs, inputs_from_ratings
+from gpucf.models.joining import join
 from gpucf.models.knowledge import Knowledge, Seen, Split
+from gpucf.models.session import model_options, open_session, require_agreement
 from gpucf.models.unknown_ids import check_unknown
 from gpucf.options import HoldOutOptions
 from gpucf.run_options import RunOptions
@@ -28,26 +30,45 @@ def run_fit(
     algorithm: Callable[[Job], Fitted],
     options: RunOptions,
     seed: int,
-    ratings: Ratings,
+    ratings: Ratings | Inputs | None,
     validation: Ratings | None,
     test: Ratings | None,
     test_size: float | None,
     on_epoch: Callable[[Epoch], None],
+    warm_start: Knowledge | None = None,
 ) -> Knowledge:
-    began = perf_counter()
+    """Collective. The command line reads each rank's share itself, and passes `Inputs`."""
+    if isinstance(ratings, Inputs):
+        return _fit(algorithm, options, seed, ratings, test_size, on_epoch, warm_start)
+    with open_session(options) as session:
+        inputs = inputs_from_ratings(session, ratings, validation, test)
+        return _fit(algorithm, options, seed, inputs, test_size, on_epoch, warm_start)
+
+
+def _fit(
+    algorithm: Callable[[Job], Fitted],
+    options: RunOptions,
+    seed: int,
+    inputs: Inputs,
+    test_size: float | None,
+    on_epoch: Callable[[Epoch], None],
+    warm_start: Knowledge | None,
+) -> Knowledge:
+    began, session = perf_counter(), inputs.session
+    comm, backend, threads = session.comm, session.backend, session.threads
+    ratings, validation, test = inputs.train, inputs.validation, inputs.test
     test_size = HoldOutOptions(test_size=test_size).test_size
+    settings = model_options(options) | {"test_size": test_size, "warm_start": bool(warm_start)}
+    require_agreement(comm, settings)
     if test_size and test is not None:
         raise OptionError("Give either test (--test) or test_size (--test-size), not both.")
-    for name, given in {"ratings": ratings, "validation": validation, "test": test}.items():
-        if not isinstance(given, Ratings) and (given is not None or name == "ratings"):
-            raise DataError(
-                f"{name} must be a gpucf.Ratings, not a {type(given).__name__}. Make one with "
-                "gpucf.read_ratings, Ratings.from_frame, .from_arrays or .from_sparse."
-            )
-    comm = runtime.pick_communicator(options)
-    backend, threads = runtime.pick_backend(options), runtime.pick_threads(options)
-    log.info("Training on %s (%s).", backend.name, backend.description)
-    stopwatch = Stopwatch(lambda: compile_seconds() + backend.compile_seconds, backend.synchronize)
+    company = f", as one of {comm.size} ranks over {comm.name.upper()}" * (comm.size > 1)
+    log.info("Training on %s (%s)%s.", backend.name, backend.description, company)
+    stopwatch = Stopwatch(
+        lambda: compile_seconds() + backend.compile_seconds,
+        backend.synchronize,
+        lambda: comm.waiting_seconds,
+    )
     driver = Driver(backend, stopwatch, on_epoch)
 
     with stopwatch.section("prepare"):
@@ -55,24 +76,12 @@ def run_fit(
         if test_size:
             ratings, test = ratings.split(test_size, seed, threads=threads)
         data = load_training_data(ratings, backend, comm)
-        job = Job(backend, comm, driver, threads, seed, data, validation, test)
+        job = Job(backend, comm, driver, threads, seed, data, validation, test, previous=warm_start)
         _check_held_out(job, "validation", validation)
         _check_held_out(job, "test", test)
         fitted = algorithm(job)
 
-    seconds = {name: stopwatch.seconds[name] for name in ("read", "prepare", "compile", "train")}
-    summary: dict[str, Any] = {
-        "ratings": data.count,
-        "users": int(job.total(np.count_nonzero(data.user_counts))[0]),
-        "items": int(np.count_nonzero(data.item_counts)),
-        "device": backend.name,
-        "ranks": comm.size,
-        "epochs": fitted.epochs,
-        "seconds": {**seconds, **stopwatch.seconds, "total": perf_counter() - began},
-        **{f"test_{name}": value for name, value in fitted.test.items()},
-        **{f"baseline_{name}": value for name, value in fitted.baseline.items()},
-    }
-    return Knowledge(
+    knowledge = Knowledge(
         users=ratings.users,
         items=ratings.items,
         user_counts=data.user_counts,
@@ -85,8 +94,35 @@ def run_fit(
         shared_arrays=fitted.state.shared,
         details=fitted.details,
         history=driver.history,
-        summary=summary,
+        summary=_summary(job, fitted, stopwatch, comm.name),
     )
+    if comm.size > 1:
+        knowledge = join(knowledge, inputs.users, inputs.seen, comm, inputs.wanted_everywhere)
+    seconds = knowledge.summary["seconds"]
+    seconds["prepare"] += inputs.sharding_seconds
+    seconds["total"] = perf_counter() - began + inputs.sharding_seconds
+    return knowledge
+
+
+def _summary(job: Job, fitted: Fitted, stopwatch: Stopwatch, comm_name: str) -> dict[str, Any]:
+    data, spent, ranks = job.data, stopwatch.seconds, job.comm.size
+    waited = stopwatch.waiting["train"]
+    users, computing, waiting = job.total(
+        int(np.count_nonzero(data.user_counts)), max(spent["train"] - waited, 0), waited
+    )
+    return {
+        "ratings": data.count,
+        "users": int(users),
+        "items": int(np.count_nonzero(data.item_counts)),
+        "device": job.backend.name,
+        "ranks": ranks,
+        "comm": comm_name,
+        "epochs": fitted.epochs,
+        "seconds": {name: spent[name] for name in ("read", "prepare", "compile", "train")} | spent,
+        "train_seconds": {"computing": computing / ranks, "waiting": waiting / ranks},
+        **{f"test_{name}": value for name, value in fitted.test.items()},
+        **{f"baseline_{name}": value for name, value in fitted.baseline.items()},
+    }
 
 
 def _check_held_out(job: Job, name: str, ratings: Ratings | None) -> None:

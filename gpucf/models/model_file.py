@@ -4,11 +4,14 @@ import json
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import IO, Any
 
 import numpy as np
 
+from gpucf.comm.single import SingleCommunicator
+from gpucf.comm.streams import Stream
+from gpucf.comm.team import Team
 from gpucf.errors import ModelFileError
 from gpucf.files import PathLike, replacing
 from gpucf.resources import require_memory
@@ -34,11 +37,43 @@ def under(prefix: str, arrays: Arrays) -> Arrays:
     return {name[len(start) :]: array for name, array in arrays.items() if name.startswith(start)}
 
 
-def write_archive(path: PathLike, kind: str, header: dict[str, Any], arrays: Arrays) -> None:
+def write_archive(
+    path: PathLike, kind: str, header: dict[str, Any], arrays: Mapping[str, np.ndarray | Stream]
+) -> None:
     header = {"kind": kind, "version": FORMAT_VERSION, "arrays": list(arrays), **header}
     members = {HEADER: np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays}
-    with replacing(path) as temporary, temporary.open("wb") as file:
-        np.savez(file, allow_pickle=False, **members)
+    with replacing(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+        for name, array in members.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                if isinstance(array, Stream):
+                    _write_stream(member, array)
+                else:
+                    np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def _write_stream(member: IO[bytes], stream: Stream) -> None:
+    layout = {"descr": stream.dtype.str, "fortran_order": False, "shape": stream.shape}
+    np.lib.format.write_array_header_1_0(member, layout)
+    for chunk in stream.chunks():
+        member.write(chunk.data)
+
+
+def write_together(
+    path: PathLike,
+    kind: str,
+    header: dict[str, Any],
+    arrays: Mapping[str, np.ndarray | Stream],
+    team: Team | None,
+) -> None:
+    """Collective. Rank 0 writes, and no rank returns before the file is whole."""
+    team = team or SingleCommunicator()
+    with team.together("save"):
+        if team.rank == 0:
+            write_archive(path, kind, header, arrays)
+            return
+        for stream in arrays.values():
+            for _ in stream.chunks() if isinstance(stream, Stream) else ():
+                pass
 
 
 def read_archive(

@@ -1,0 +1,110 @@
+"""Finds out whether a launcher started several ranks, and joins them."""
+
+import atexit
+import os
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from gpucf.errors import SetupError
+
+_INSTALL = (
+    'Run pip install "gpucf[mpi]" to use the MPI of this machine, '
+    'or pip install "gpucf[mpich]" to get MPICH and its mpiexec too.'
+)
+_ALONE = "To run separate jobs instead, pass --comm none."
+
+
+class Launch(NamedTuple):
+    """What the launcher says of this process, without asking MPI."""
+
+    launcher: str
+    rank: int
+    size: int
+
+
+# srun comes last: mpiexec may itself run inside a step of Slurm's. SLURM_NTASKS would not do,
+# since a batch script has it too.
+_LAUNCHERS = [
+    ("Open MPI's mpiexec", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("an mpiexec of the MPICH family, or srun --mpi=pmi2", "PMI_RANK", "PMI_SIZE"),
+    ("MVAPICH's mpirun_rsh", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    ("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+]
+
+
+def launch() -> Launch | None:
+    for launcher, *variables in _LAUNCHERS:
+        rank, size = (os.environ.get(variable, "") for variable in variables)
+        if rank.isdecimal() and size.isdecimal():
+            return Launch(launcher, int(rank), int(size))
+    return None
+
+
+def may_have_company() -> bool:
+    """PMIx and Cray's PALS tell a process its rank, but only MPI can tell it the size."""
+    found = launch()
+    return found.size > 1 if found else bool({"PMIX_RANK", "PALS_RANKID"} & os.environ.keys())
+
+
+def import_mpi() -> ModuleType:
+    try:
+        from mpi4py import MPI
+    except (ImportError, OSError, RuntimeError) as error:  # the last: there is no MPI library
+        missing = isinstance(error, ModuleNotFoundError) and error.name == "mpi4py"
+        reason = str(error).partition("\n")[0]
+        cause = "is not installed" if missing else f"cannot be loaded ({reason})"
+        raise SetupError(f"Several ranks need mpi4py, which {cause}. {_INSTALL}") from error
+    return MPI
+
+
+def library_name(mpi: ModuleType) -> str:
+    name, version = mpi.get_vendor()
+    return f"{name} {'.'.join(map(str, version))}"
+
+
+def world() -> Any:
+    """MPI's COMM_WORLD, once it is sure to hold every rank that was launched."""
+    found = launch()
+    try:
+        mpi = import_mpi()
+    except SetupError as error:
+        raise SetupError(f"{error} {_ALONE}") from error
+    size = mpi.COMM_WORLD.size
+    lost_under_pmix = not found and size == 1 and "PMIX_RANK" in os.environ and _lacks_pmix(mpi)
+    if (found and found.size != size) or lost_under_pmix:
+        started = f"{found.size} ranks were" if found else "This rank was"
+        raise SetupError(
+            f"{started} started by {found.launcher if found else 'a PMIx launcher'}, but "
+            f"{library_name(mpi)}, which mpi4py loaded, sees {size}. Use that library's own "
+            f"mpiexec, or srun with --mpi=pmi2 for MPICH and --mpi=pmix for Open MPI. {_ALONE}"
+        )
+    return mpi.COMM_WORLD
+
+
+def _lacks_pmix(mpi: ModuleType) -> bool:
+    return mpi.get_vendor()[0] != "Open MPI"
+
+
+_joined: dict[str, int] = {}
+
+
+def join(comm: Any) -> Any:
+    """The `ThreadedCommunicator` over an mpi4py communicator. The first call is collective."""
+    from gpucf.comm.mpi import MpiTransport
+    from gpucf.comm.threaded import ThreadedCommunicator
+
+    mpi = import_mpi()
+    if mpi.Query_thread() < mpi.THREAD_SERIALIZED:
+        raise SetupError(
+            "MPI was started for one thread only, and gpucf communicates from a second one. "
+            'Leave mpi4py.rc.thread_level at "multiple", or set it to "serialized".'
+        )
+    # Kept on the communicator itself, since MPI reuses the handle of one that was freed.
+    if not _joined:
+        _joined["key"] = mpi.Comm.Create_keyval()
+    team = comm.Get_attr(_joined["key"])
+    if team is None:
+        team = ThreadedCommunicator(MpiTransport(comm))
+        comm.Set_attr(_joined["key"], team)
+        atexit.register(lambda: mpi.Is_finalized() or team.part())
+    return team

@@ -1,0 +1,124 @@
+"""Moves host arrays with MPI.
+
+Where several hosts have several ranks, an allreduce or allgather takes two levels: inside each
+host, and between one leader for each. A host's data then crosses the network once.
+"""
+
+import math
+import os
+import sys
+import time
+from collections.abc import Sequence
+from functools import cache
+from itertools import accumulate
+from typing import Any, NoReturn
+
+import numpy as np
+from mpi4py import MPI
+
+SPIN = 100e-6  # seconds of polling before the first nap
+ROLL_CALL_NAP, TRANSFER_NAP = 2e-3, 100e-6  # the longest naps
+
+
+def _finish(*requests: MPI.Request, longest_nap: float = TRANSFER_NAP) -> None:
+    """MPI's own waits spin, which would take the core from the kernels that they overlap."""
+    began = time.perf_counter()
+    while not MPI.Request.Testall(requests):
+        waited = time.perf_counter() - began
+        if waited > SPIN:
+            time.sleep(min(waited / 20, longest_nap))
+
+
+@cache
+def _row_type(row_bytes: int) -> MPI.Datatype:
+    return MPI.BYTE.Create_contiguous(row_bytes).Commit()
+
+
+def _rows(array: np.ndarray, lengths: list[int] | None = None) -> list[Any]:
+    """A message counted in rows: before MPI 4, a count of bytes would overflow at 2 GB."""
+    kind = _row_type(max(array.itemsize * math.prod(array.shape[1:]), 1))
+    if lengths is None:
+        return [array, len(array) * bool(array.size), kind]
+    lengths = [length * bool(array.size) for length in lengths]
+    return [array, (lengths, [0, *accumulate(lengths[:-1])]), kind]
+
+
+def _room(like: np.ndarray, length: int) -> np.ndarray:
+    return np.empty((length, *like.shape[1:]), like.dtype)
+
+
+class MpiTransport:
+    name = "mpi"
+
+    def __init__(self, comm: MPI.Intracomm, host: int | None = None) -> None:
+        """Collective. Ranks that give one `host` form a group; by default, those of a machine."""
+        self._all = comm.Dup()  # so that no message of the caller's is taken for ours
+        self.rank, self._size = comm.rank, comm.size
+        if host is None:
+            self._group = self._all.Split_type(MPI.COMM_TYPE_SHARED, self.rank)
+        else:
+            self._group = self._all.Split(host, self.rank)
+        self.hosts: list[int] = self._all.allgather(self._group.bcast(self.rank))
+        self._leads = self._group.rank == 0
+        self._leaders = self._all.Split(0 if self._leads else MPI.UNDEFINED, self.rank)
+        self.has_two_levels = 1 < len(set(self.hosts)) < self._size
+
+    def roll_call(self, words: np.ndarray) -> np.ndarray:
+        answers = np.empty((self._size, len(words)), words.dtype)
+        _finish(self._all.Iallgather(words, answers), longest_nap=ROLL_CALL_NAP)
+        return answers
+
+    def allreduce(self, array: np.ndarray) -> None:
+        if not self.has_two_levels:
+            _finish(self._all.Iallreduce(MPI.IN_PLACE, array))
+            return
+        if self._leads:
+            _finish(self._group.Ireduce(MPI.IN_PLACE, array))
+            _finish(self._leaders.Iallreduce(MPI.IN_PLACE, array))
+        else:
+            _finish(self._group.Ireduce(array, None))
+        _finish(self._group.Ibcast(array))
+
+    def allgather(self, array: np.ndarray, lengths: list[int]) -> list[np.ndarray]:
+        joined, order = _room(array, sum(lengths)), list(range(self._size))
+        if self.has_two_levels:
+            order.sort(key=self.hosts.__getitem__)
+            self._gather_by_host(array, lengths, joined)
+        else:
+            _finish(self._all.Iallgatherv(_rows(array), _rows(joined, lengths)))
+        pieces = np.split(joined, np.cumsum([lengths[rank] for rank in order[:-1]], dtype=int))
+        return [pieces[place] for place in np.argsort(order)]
+
+    def _gather_by_host(self, array: np.ndarray, lengths: list[int], joined: np.ndarray) -> None:
+        by_host: dict[int, list[int]] = {}
+        for host, length in zip(self.hosts, lengths, strict=True):
+            by_host.setdefault(host, []).append(length)
+        if self._leads:
+            ours = by_host[self.rank]
+            group = _room(array, sum(ours))
+            _finish(self._group.Igatherv(_rows(array), _rows(group, ours)))
+            totals = [sum(theirs) for theirs in by_host.values()]
+            _finish(self._leaders.Iallgatherv(_rows(group), _rows(joined, totals)))
+        else:
+            _finish(self._group.Igatherv(_rows(array), None))
+        _finish(self._group.Ibcast(_rows(joined)))
+
+    def alltoall(self, arrays: Sequence[np.ndarray], lengths: list[int]) -> list[np.ndarray]:
+        received = [_room(arrays[0], length) for length in lengths]
+        _finish(
+            *(self._all.Irecv(_rows(to), rank) for rank, to in enumerate(received) if to.size),
+            *(self._all.Isend(_rows(out), rank) for rank, out in enumerate(arrays) if out.size),
+        )
+        return received
+
+    def ring_shift(self, send: np.ndarray, receive: np.ndarray) -> None:
+        _finish(
+            self._all.Irecv(_rows(receive), (self.rank + 1) % self._size),
+            self._all.Isend(_rows(send), (self.rank - 1) % self._size),
+        )
+
+    def abort(self, status: int) -> NoReturn:
+        sys.stderr.flush()
+        time.sleep(0.1)  # a launcher drops output that it has not passed on yet
+        self._all.Abort(status)
+        os._exit(status)

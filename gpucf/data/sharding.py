@@ -1,0 +1,210 @@
+"""Deals ratings out among ranks, so that each user has one owner and items agree everywhere.
+
+Rank r owns a run of the ordered user ids, cut by rating count. So the ranks' per-user arrays,
+end to end, are those of the whole model.
+"""
+
+import dataclasses
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from gpucf.comm.protocol import Communicator
+from gpucf.comm.team import gather_values
+from gpucf.data.arrays import Text, narrowed
+from gpucf.data.ids import IdMap
+from gpucf.data.matrix import RatingMatrix, balanced_cuts, offsets_of
+from gpucf.data.ratings import Ratings
+from gpucf.data.sorting import Piece
+from gpucf.data.triples import Triples
+from gpucf.errors import DataError
+
+_NO_IDS = IdMap(np.empty(0, np.int64))
+_EMPTY_ID_ARRAYS = {
+    "integers": np.empty(0, np.int64),
+    "offsets": np.empty(0, np.int64),
+    "text": np.empty(0, np.uint8),
+}
+NO_TRIPLES = Triples(_NO_IDS, _NO_IDS, [], 0, has_values=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Ownership:
+    """Rank r owns the rows `cuts[r]` up to `cuts[r + 1]` of `users`."""
+
+    users: IdMap
+    cuts: np.ndarray
+
+    @classmethod
+    def balanced(cls, users: IdMap, offsets: np.ndarray, ranks: int) -> "Ownership":
+        return cls(users, balanced_cuts(offsets, ranks))
+
+    def rows_of(self, rank: int) -> slice:
+        return slice(*self.cuts[rank : rank + 2].tolist())
+
+    def owners(self, users: IdMap) -> np.ndarray:
+        """The rank of each of `users`. Those who do not train are spread by a hash of the id."""
+        ranks = len(self.cuts) - 1
+        rows = np.arange(len(users)) if users is self.users else _rows_in(self.users, users)
+        owners = np.searchsorted(self.cuts, rows, "right") - 1
+        strangers = np.flatnonzero(rows < 0)
+        if len(strangers):
+            owners[strangers] = users.hashes()[strangers] % ranks
+        return owners.astype(np.min_scalar_type(ranks))
+
+
+@dataclass(frozen=True, eq=False)
+class Shard:
+    """The ratings of one rank's users. Their `items` are the same on every rank."""
+
+    ratings: Ratings
+    ownership: Ownership
+
+
+def shard_whole(ratings: Ratings, comm: Communicator, ownership: Ownership | None = None) -> Shard:
+    """This rank's part of ratings that every rank holds whole."""
+    matrix = ratings.matrix
+    if ownership is None:
+        ownership = Ownership.balanced(ratings.users, matrix.offsets, comm.size)
+        own = ownership.rows_of(comm.rank)
+        rows, offsets = np.arange(own.start, own.stop), matrix.offsets[own.start : own.stop + 1]
+        entries: slice | np.ndarray = slice(offsets[0], offsets[-1])  # a view costs no memory
+    else:
+        is_own, counts = ownership.owners(ratings.users) == comm.rank, np.diff(matrix.offsets)
+        rows, offsets = np.flatnonzero(is_own), offsets_of(counts[is_own])
+        entries = np.repeat(is_own, counts)
+    columns, values = matrix.columns[entries], matrix.values[entries]
+    part = RatingMatrix(offsets - offsets[0], columns, values, matrix.item_count)
+    users = some_ids(ratings.users, rows)
+    return Shard(dataclasses.replace(ratings, users=users, matrix=part, timestamps=None), ownership)
+
+
+def route(
+    triples: Triples, comm: Communicator, ownership: Ownership | None = None
+) -> tuple[Triples, Ownership]:
+    """Collective. Send each triple to its user's owner, and use `triples` up.
+
+    They arrive in the order of their ranks, and each rank's in the order that it had them.
+    Without an `ownership`, these are the training ratings, and decide it.
+    """
+    has_times = any(piece.times is not None for piece in triples.pieces)
+    facts = gather_values(comm, [triples.count, len(triples.pieces), triples.has_values, has_times])
+    counts, piece_counts, have_values, have_times = zip(*facts, strict=True)
+    if len({has for has, count in zip(have_values, counts, strict=True) if count}) > 1:
+        raise DataError(
+            "Some ranks have ratings and others only clicks. Give all of them one kind."
+        )
+    users, items = united(triples.users, comm), united(triples.items, comm)
+    user_rows, item_rows = _rows_in(users, triples.users), _rows_in(items, triples.items)
+    if ownership is None:
+        totals = np.zeros(len(users), np.int64)
+        totals[user_rows] = _user_counts(triples)
+        ownership = Ownership.balanced(users, offsets_of(comm.allreduce(totals).wait()), comm.size)
+    owners = ownership.owners(users)
+    post = _Post(comm, owners, user_rows, item_rows, len(items), any(have_values), any(have_times))
+    for _ in range(max(piece_counts)):
+        post.send(triples.pieces.pop(0) if triples.pieces else None)
+    pieces, count = post.delivered()
+    own = some_ids(users, np.flatnonzero(owners == comm.rank))
+    return Triples(own, items, pieces, count, any(have_values)), ownership
+
+
+def _user_counts(triples: Triples) -> np.ndarray:
+    counts = np.zeros(len(triples.users), np.int64)
+    for piece in triples.pieces:
+        np.add.at(counts, piece.user_rows(), 1)
+    return counts
+
+
+class _Post:
+    """Exchanges one piece at a time, so that what is sent is freed as the rest arrives."""
+
+    def __init__(
+        self,
+        comm: Communicator,
+        owners: np.ndarray,
+        user_rows: np.ndarray,
+        item_rows: np.ndarray,
+        item_count: int,
+        has_values: bool,
+        has_times: bool,
+    ) -> None:
+        self._comm, self._has_values, self._has_times = comm, has_values, has_times
+        self._owners = owners[user_rows]
+        order = np.argsort(owners, stable=True)
+        rows_at_owner = np.empty(len(owners), np.uint32)
+        rows_at_owner[order] = np.arange(len(owners)) - owners[order].searchsorted(owners[order])
+        self._user_rows = rows_at_owner[user_rows]
+        self._item_rows = item_rows.astype(np.min_scalar_type(item_count))
+        self._travelling: list[list] = []
+        self._arrived: list[list[Piece]] = [[] for _ in range(comm.size)]
+        self._count = 0
+
+    def send(self, piece: Piece | None) -> None:
+        piece = piece or _NO_PIECE
+        users = piece.user_rows()
+        columns = [self._user_rows.take(users), self._item_rows.take(piece.item_rows())]
+        if self._has_values:
+            columns.append(_filled(piece.values, len(users), 1, np.float32))
+        if self._has_times:
+            columns.append(_filled(piece.times, len(users), np.nan, np.float64))
+        owners = self._owners.take(users)
+        if (owners[1:] < owners[:-1]).any():  # a file in user order needs no sorting
+            order = np.argsort(owners, stable=True)
+            owners, *columns = (column.take(order) for column in (owners, *columns))
+        cuts = owners.searchsorted(np.arange(1, self._comm.size, dtype=owners.dtype))
+        self._travelling.append([self._comm.alltoall(np.split(part, cuts)) for part in columns])
+        if len(self._travelling) > 2:
+            self._receive()
+
+    def _receive(self) -> None:
+        columns = [handle.wait() for handle in self._travelling.pop(0)]
+        for pieces, users, items, *rest in zip(self._arrived, *columns, strict=True):
+            if len(users):
+                values = narrowed(rest[0]) if self._has_values else None
+                times = narrowed(rest[-1]) if self._has_times else None
+                rows = (partial(np.asarray, part, np.uint32) for part in (users, items))
+                pieces.append(Piece(next(rows), next(rows), values, times))
+                self._count += len(users)
+
+    def delivered(self) -> tuple[list[Piece], int]:
+        while self._travelling:
+            self._receive()
+        pieces = [piece for from_one_rank in self._arrived for piece in from_one_rank]
+        self._arrived.clear()
+        return pieces, self._count
+
+
+_NO_PIECE = Piece(partial(np.empty, 0, np.uint32), partial(np.empty, 0, np.uint32), None, None)
+
+
+def _filled(column: np.ndarray | None, length: int, default: float, dtype: type) -> np.ndarray:
+    return np.full(length, default, dtype) if column is None else np.require(column, dtype, "C")
+
+
+def united(ids: IdMap, comm: Communicator) -> IdMap:
+    """Collective. The ids of all ranks, in rounds that each double the ranks heard from."""
+    for power in range((comm.size - 1).bit_length()):
+        to, source = (comm.rank - 2**power) % comm.size, (comm.rank + 2**power) % comm.size
+        arrays, arrived = _EMPTY_ID_ARRAYS | ids.to_arrays(), []
+        for array in arrays.values():
+            parcels = [array if rank == to else array[:0] for rank in range(comm.size)]
+            arrived.append(comm.alltoall(parcels).wait()[source])
+        integers, offsets, text = arrived
+        ids = ids.union(IdMap(Text(offsets, text) if len(offsets) else integers))
+    return ids
+
+
+def some_ids(ids: IdMap, rows: np.ndarray) -> IdMap:
+    """The map of some ascending rows of `ids`, in which they keep their order."""
+    if "integers" in ids.to_arrays() or not len(rows):
+        return IdMap(ids.take(rows)) if len(rows) else _NO_IDS
+    return IdMap(Text.of_arrow(ids.take_arrow(rows)))
+
+
+def _rows_in(whole: IdMap, some: IdMap) -> np.ndarray:
+    if not len(some):
+        return np.empty(0, np.int64)
+    is_text = "text" in some.to_arrays()
+    return whole.lookup(some.take_arrow(np.arange(len(some))) if is_text else some.raw)

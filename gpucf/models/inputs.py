@@ -1,0 +1,58 @@
+"""The ratings of a training job, as one rank holds them."""
+
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+from gpucf.data.ids import IdMap
+from gpucf.data.ratings import Ratings
+from gpucf.data.sharding_ratings import shard_ratings
+from gpucf.errors import DataError
+from gpucf.models.knowledge import Seen
+from gpucf.models.session import Session
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """`train`, `validation` and `test` hold the ratings of this rank's users alone."""
+
+    session: Session
+    users: IdMap  # of `train`, over all ranks
+    train: Ratings
+    validation: Ratings | None
+    test: Ratings | None
+    seen: Seen | None = None  # everyone's, where each rank was given all ratings
+    wanted_everywhere: bool = False  # the model; otherwise only rank 0 may use it
+    sharding_seconds: float = 0.0
+
+
+def inputs_from_ratings(session: Session, ratings: Any, validation: Any, test: Any) -> Inputs:
+    """Collective. See `shard_ratings` for what each rank may pass."""
+    comm, threads, began = session.comm, session.threads, perf_counter()
+    for name, given in {"ratings": ratings, "validation": validation, "test": test}.items():
+        may_lack = name != "ratings" or comm.size > 1
+        if not isinstance(given, Ratings) and not (given is None and may_lack):
+            raise DataError(
+                f"{name} must be a gpucf.Ratings, not a {type(given).__name__}. Make one with "
+                "gpucf.read_ratings, Ratings.from_frame, .from_arrays or .from_sparse."
+            )
+    if comm.size == 1:
+        return Inputs(session, ratings.users, ratings, validation, test)
+    train = shard_ratings("ratings", ratings, comm, threads)
+    if train is None:
+        raise DataError("There are no ratings: every rank passed None. Pass them on at least one.")
+    validation, test = (
+        shard_ratings(f"{name} ratings", given, comm, threads, train.ownership)
+        for name, given in {"validation": validation, "test": test}.items()
+    )
+    holds_all = ratings is not None and train.ownership.users is ratings.users
+    return Inputs(
+        session,
+        train.ownership.users,
+        train.ratings,
+        validation and validation.ratings,
+        test and test.ratings,
+        Seen(ratings.matrix.offsets, ratings.matrix.columns) if holds_all else None,
+        wanted_everywhere=True,
+        sharding_seconds=perf_counter() - began,
+    )

@@ -1,0 +1,54 @@
+"""A rank's part in one training job: its communicator, its device and its threads."""
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from gpucf import runtime
+from gpucf.backends.protocol import Backend
+from gpucf.comm.team import Team, gather_values
+from gpucf.declare import declared, spelled
+from gpucf.errors import OptionError
+from gpucf.run_options import RunOptions
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Session:
+    comm: Team
+    backend: Backend
+    threads: int
+
+
+@contextmanager
+def open_session(options: RunOptions) -> Iterator[Session]:
+    """Collective. An exception inside it, on any rank, is raised on every rank."""
+    comm = runtime.pick_communicator(options)
+    with comm.together("fit"):
+        backend, threads = runtime.take_place(options, comm)
+        with threadpool_limits(threads):
+            yield Session(comm, backend, threads)
+
+
+def model_options(options: RunOptions) -> dict[str, Any]:
+    """Those of a model's options that shape the result."""
+    where = {field.name for field in declared(RunOptions)}
+    names = [field.name for field in declared(options) if field.name not in where]
+    return {"algorithm": getattr(options, "algorithm", None)} | {
+        name: getattr(options, name) for name in names
+    }
+
+
+def require_agreement(comm: Team, settings: dict[str, Any]) -> None:
+    """Ranks with different options were surely meant to train different models."""
+    first, *others = gather_values(comm, settings)
+    for rank, theirs in enumerate(others, 1):
+        for name in first:
+            if theirs.get(name) != first[name]:
+                raise OptionError(
+                    f"The ranks train one model, but {spelled(name)} is {first[name]} on rank 0 "
+                    f"and {theirs.get(name)} on rank {rank}. Give them the same options or, to "
+                    "train on each rank alone, pass comm=MPI.COMM_SELF (--comm none)."
+                )
