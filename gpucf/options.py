@@ -38,6 +38,21 @@ class HoldOutOptions(Options):
 
 
 @dataclass(kw_only=True, eq=False)
+class PublishOptions(Options):
+    max_regression: float | None = option(
+        None,
+        NOT_NEGATIVE,
+        "replace the output only if the new model is at most this fraction worse on the test data",
+    )
+
+
+@dataclass(kw_only=True, eq=False)
+class TuneOptions(Options):
+    trials: int = option(40, whole(1, 100_000), "how many settings to try")
+    timeout: float | None = option(None, POSITIVE, "begin no trial after this many seconds")
+
+
+@dataclass(kw_only=True, eq=False)
 class FPSGDOptions(TrainingOptions):
     factors: int = option(128, whole(1, MAX_FACTORS), "length of each user's and item's vector")
     loss: str = option(
@@ -51,6 +66,12 @@ class FPSGDOptions(TrainingOptions):
     )
     user_regularization: float | None = option(None, NOT_NEGATIVE, "the same, for users alone")
     item_regularization: float | None = option(None, NOT_NEGATIVE, "the same, for items alone")
+    prior: float | None = option(
+        None,
+        NOT_NEGATIVE,
+        "each row pays the L2 penalty for this many ratings more than it has "
+        "(default: set by the loss; 100 for squared)",
+    )
     l1: float = option(0.0, NOT_NEGATIVE, "L1 penalty per rating, which makes factors sparse")
     biases: bool = option(True, SWITCH, "add the mean, a user bias and an item bias")
     non_negative: bool = option(False, SWITCH, "keep every factor at 0 or above")

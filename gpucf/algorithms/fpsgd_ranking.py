@@ -24,7 +24,9 @@ ITEMS_PER_CLICK, LEAST_SAMPLE, MOST_SAMPLE = 8, 500, 20_000
 class RankingJudge:
     """Averages over the users who have both training and held-out clicks, or a `sample` of them."""
 
-    def __init__(self, job: Job, ratings: Ratings, settings: Settings, sample: bool = False) -> None:
+    def __init__(
+        self, job: Job, ratings: Ratings, settings: Settings, sample: bool = False
+    ) -> None:
         self._job, data = job, job.data
         pairs = held_out_pairs(ratings, data)
         self._totals = np.bincount(pairs.users[pairs.users >= 0], minlength=len(data.user_counts))

@@ -1,6 +1,7 @@
 """FPSGD's options with every default settled, and its learning-rate schedule."""
 
 import logging
+import operator
 from dataclasses import dataclass
 
 from gpucf.algorithms.biases import Biases
@@ -13,18 +14,22 @@ log = logging.getLogger("gpucf")
 RATE_DECAY = 0.93  # each epoch
 LEAST_RATE = 0.02  # of the first; later epochs must still learn
 BIAS_SHRINKAGE = 1.5  # times the baseline's: the factors take over part of the biases' work
+# Gains on the default rate, penalty and prior. Data with little noise needs the later ones.
+LADDER = {"": (1, 1, 1), "light": (3, 0.3, 0.1), "lighter": (3, 0.05, 0.1)}
 
 
 @dataclass(frozen=True)
 class Settings:
+    name: str  # of the rung
     rule: UpdateRule
     biases: bool
     units: Units
-    rate: float
     rate_decay: float
+    warm_up: int
+    rate: float
     user_penalty: float
     item_penalty: float
-    warm_up: int
+    prior: float
     skipped_epochs: int = 0  # of the schedule, by a warm start
 
     @property
@@ -34,11 +39,6 @@ class Settings:
     @property
     def ranking(self) -> bool:
         return self.objective.takes == "clicks"
-
-    @property
-    def prior(self) -> float:
-        """Factors that carry the mean must not be pulled hard toward 0."""
-        return self.objective.prior * self.biases
 
     def rate_in(self, epoch: int) -> float:
         return self.rate * max(self.rate_decay ** (self.skipped_epochs + epoch - 1), LEAST_RATE)
@@ -63,7 +63,8 @@ def _first_given(*values: float | None) -> float:
     return next(value for value in values if value is not None)
 
 
-def settle(options: FPSGDOptions, job: Job) -> Settings:
+def settle(options: FPSGDOptions, job: Job) -> list[Settings]:
+    """The standard settings, then lighter ones for trial runs to choose from, if any differ."""
     loss = options.loss
     if loss == "auto":
         loss = "bpr" if job.data.span.low == job.data.span.high else "squared"
@@ -76,13 +77,22 @@ def settle(options: FPSGDOptions, job: Job) -> Settings:
     rate_decay = RATE_DECAY
     if options.epochs and not job.previous:
         rate_decay = min(RATE_DECAY, objective.last_rate ** (1 / options.epochs))
-    return Settings(
-        UpdateRule(options.factors, loss, options.l1, non_negative, options.schedule),
-        biases,
-        units_of(loss, job.data, biases),
-        _first_given(options.learning_rate, objective.rate),
-        rate_decay,
-        _first_given(options.user_regularization, options.regularization, objective.penalty),
-        _first_given(options.item_regularization, options.regularization, objective.penalty),
-        objective.warm_up,
-    )
+    # Factors that carry the mean must not be pulled hard toward 0, so they have no prior.
+    defaults = objective.rate, objective.penalty, objective.prior * biases
+    if not biases and objective.prior:
+        defaults = objective.rate, 1.5 * objective.penalty, 0
+    rule = UpdateRule(options.factors, loss, options.l1, non_negative, options.schedule)
+    fixed = rule, biases, units_of(loss, job.data, biases), rate_decay, objective.warm_up
+    rungs: dict[tuple[float, ...], Settings] = {}
+    for name in [""] if loss == "bpr" else LADDER:
+        rate, penalty, prior = map(operator.mul, defaults, LADDER[name])
+        values = (
+            _first_given(options.learning_rate, rate),
+            _first_given(options.user_regularization, options.regularization, penalty),
+            _first_given(options.item_regularization, options.regularization, penalty),
+            _first_given(options.prior, prior),
+        )
+        if job.previous and name == job.previous.details["rung"]:
+            return [Settings(name, *fixed, *values)]
+        rungs.setdefault(values, Settings(name, *fixed, *values))
+    return list(rungs.values())

@@ -141,7 +141,10 @@ class FactorTrainer:
         return link(self.settings.rule.loss, scores, self.job.data.span, self.job.backend.xp)
 
     def _sides(self) -> list[tuple[str, Side, np.ndarray]]:
-        return [("user", self.users, self._user_positions), ("item", self.items, self._item_positions)]
+        return [
+            ("user", self.users, self._user_positions),
+            ("item", self.items, self._item_positions),
+        ]
 
     def state(self) -> State:
         self._collect_items()

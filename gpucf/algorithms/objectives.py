@@ -32,12 +32,22 @@ OBJECTIVES = {
     "squared": Objective("numbers", ("rmse", "mae"), rate=0.04, penalty=0.04, prior=100),
     "absolute": Objective("numbers", ("mae", "rmse"), rate=0.04, penalty=0.04, prior=100),
     "kl": Objective("amounts", ("kl", "rmse", "mae"), rate=0.05, penalty=0.02, prior=0),
-    "logistic": Objective("classes", ("log_loss", *CLASS_METRICS), rate=0.1, penalty=0.02, prior=100, curvature=0.25),
-    "hinge": Objective("classes", CLASS_METRICS, rate=0.04, penalty=0.04, prior=100),
+    "logistic": Objective(
+        "classes", ("log_loss", *CLASS_METRICS), rate=0.1, penalty=0.015, prior=100, curvature=0.25
+    ),
+    "hinge": Objective("classes", CLASS_METRICS, rate=0.035, penalty=0.03, prior=100),
     "squared-hinge": Objective("classes", CLASS_METRICS, rate=0.04, penalty=0.04, prior=100),
     # Drawn negatives are noisy, so a ranking is good only once the rate has fallen far.
     "bpr": Objective(
-        "clicks", (), rate=0.2, penalty=0.0125, prior=0, bias_pace=0.1, warm_up=40, curvature=0.25, last_rate=0.03
+        "clicks",
+        (),
+        rate=0.2,
+        penalty=0.0125,
+        prior=0,
+        bias_pace=0.1,
+        warm_up=40,
+        curvature=0.25,
+        last_rate=0.03,
     ),
 }
 

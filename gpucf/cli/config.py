@@ -28,7 +28,9 @@ def apply_config(arguments: argparse.Namespace, path: PathLike) -> None:
     for key, value in values.items():
         name = key.replace("-", "_")
         if name not in rules:
-            guess = "".join(f" Did you mean {n}?" for n in difflib.get_close_matches(name, rules, 1))
+            guess = "".join(
+                f" Did you mean {n}?" for n in difflib.get_close_matches(name, rules, 1)
+            )
             raise OptionError(f'{path}: "{key}" is not an option of training.{guess}')
         try:
             value = rules[name].check(name, value)

@@ -44,7 +44,11 @@ def fold_in(knowledge: Knowledge, batch: FoldIn, seed: int, threads: int) -> Arr
         offsets = other_biases[columns] + np.float32(details["intercept"] - details["shift"])
         values = batch.matrix.values - np.float32(details["shift"])
         examples = Examples(
-            batch.matrix.offsets, columns, np.full_like(columns, -1), offsets / scale, values / scale
+            batch.matrix.offsets,
+            columns,
+            np.full_like(columns, -1),
+            offsets / scale,
+            values / scale,
         )
         if not details["biases"]:  # the factors carry the mean
             own = _typical(sides[side][0][f"{side}_factors"], sides[side][1])
@@ -94,7 +98,9 @@ def _pairs(
     draws = _spread_by_weight(draw_weights(other_counts, by_popularity), fractions)
     minus = draws[np.arange(len(plus)) - np.repeat(starts[:-1], lengths)]
     learnt = other_biases - popularity_biases(other_counts, by_popularity)
-    return Examples(starts, plus, minus, learnt[plus] - learnt[minus], np.ones(len(plus), np.float32))
+    return Examples(
+        starts, plus, minus, learnt[plus] - learnt[minus], np.ones(len(plus), np.float32)
+    )
 
 
 def _freedoms(knowledge: Knowledge, batch: FoldIn, typical: np.ndarray) -> np.ndarray:
@@ -107,7 +113,7 @@ def _freedoms(knowledge: Knowledge, batch: FoldIn, typical: np.ndarray) -> np.nd
     moments = typical.T.astype(np.float64) @ typical / len(typical)
     evidence = objective.curvature * np.square(moments).sum() / max(np.trace(moments), 1e-12)
     penalty = max(details[f"{batch.side}_regularization"], LEAST_PENALTY)
-    prior = max(objective.prior * details["biases"], LEAST_PRIOR)
+    prior = max(details["prior"], LEAST_PRIOR)
     precision = penalty * (counts + prior) + evidence * old
     shrinkage = BIAS_SHRINKAGE * getattr(knowledge.baseline, f"{batch.side}_shrinkage")
     bias_freedom = details["biases"] / (shrinkage + objective.curvature * old)

@@ -162,6 +162,8 @@ def _knowledge(loss: str, fallback: float, sides: list[tuple[np.ndarray, np.ndar
         "item_regularization": LIBMF_PENALTY,
         "assumed_count": ASSUMED_COUNT,
         "predicts_labels": classes,
+        "prior": 0.0,
+        "rung": "",
         "schedule_end": 20,
     }
     return Knowledge(

@@ -144,7 +144,9 @@ def _walker(width: int, group: int, loss: str, *constraints: bool) -> Callable[.
 
 
 @helper
-def _draw_negatives(records: Records, start: int, end: int, pool: Any, key: int, drawn: Any) -> None:
+def _draw_negatives(
+    records: Records, start: int, end: int, pool: Any, key: int, drawn: Any
+) -> None:
     """Write each record to `drawn` as a group: the clicked item, then its negatives."""
     for n in range(start, end):
         for member in range(1 + NEGATIVES):
