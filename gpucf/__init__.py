@@ -13,7 +13,9 @@ _HOMES = {
     "GpucfError": "gpucf.errors",
     "Ratings": "gpucf.data.ratings",
     "load": "gpucf.models.loading",
+    "publish": "gpucf.models.publishing",
     "read_ratings": "gpucf.data.reading",
+    "tune": "gpucf.models.tuning",
 }
 __all__ = list(_HOMES)
 

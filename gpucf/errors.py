@@ -31,3 +31,7 @@ class TooLargeError(GpucfError, MemoryError):
 
 class TrainingError(GpucfError, RuntimeError):
     """Training ended without a usable model."""
+
+
+class RegressionError(GpucfError):
+    """A new model is worse than the one that it would replace, or cannot be shown not to be."""

@@ -44,9 +44,13 @@ class FactorTrainer:
         weights = draw_weights(counts, self.settings.biases) if self.settings.ranking else None
         self._layout = Layout(self._user_order, order, counts, parts, weights)
         self._item_positions = job.backend.to_device(_inverse(order))
-        self._blocks = self._kernels.block(
-            job.data.matrix, self._layout, units.shift, units.scale, job.seed
-        )
+        kept = {} if job.cache is None or self.settings.ranking else job.cache
+        key = self.settings.rule, units
+        if key not in kept:
+            kept[key] = self._kernels.block(
+                job.data.matrix, self._layout, units.shift, units.scale, job.seed
+            )
+        self._blocks = kept[key]
 
     def _redraw_stripes(self, epoch: int) -> None:
         """Negatives come from a click's own stripe, so over time items must change company."""

@@ -48,6 +48,7 @@ class Job:
     validation: Ratings | None  # steers training
     test: Ratings | None  # must not
     previous: Previous | None = None  # to start from
+    cache: dict[Any, Any] | None = None  # for what runs with other options can use again
 
     def previous_rows(self) -> tuple[np.ndarray, np.ndarray]:
         """The row in `previous` of each of this rank's users and of each item, or -1."""

@@ -1,0 +1,107 @@
+"""Lets a new model replace an old one only if it is not worse."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from gpucf.algorithms.metrics import badness, metric_sums, metric_values
+from gpucf.data.ratings import Ratings
+from gpucf.errors import OptionError, RegressionError
+from gpucf.files import PathLike
+from gpucf.models.base import Model
+from gpucf.models.loading import load
+from gpucf.models.predicting import predict_rows
+from gpucf.options import PublishOptions
+
+log = logging.getLogger("gpucf")
+RANKING_METRIC = "ndcg_at_10"
+LEAST_PAIRS = 20
+_OVERRULE = "To replace it anyway, leave out max_regression (--max-regression) once."
+
+
+def publish(
+    model: Model, path: PathLike, held_out: Ratings, max_regression: float, *, seen: bool = True
+) -> dict[str, Any]:
+    """Save `model`, unless it is over `max_regression` worse on `held_out` than the one at `path`.
+
+    Returns the comparison, or raises RegressionError and leaves the file as it was.
+    """
+    comparison = check_regression(model, current_model(path), held_out, max_regression)
+    model.save(path, seen=seen)
+    return comparison
+
+
+def current_model(path: PathLike) -> Model | None:
+    """The model to be replaced, if there is one. It must know which pairs it trained on."""
+    if not Path(path).exists():
+        return None
+    old = load(path)
+    knowledge = old.knowledge
+    if knowledge.seen is None and not (knowledge.split and knowledge.objective.metrics):
+        raise RegressionError(
+            f"{path} was saved without the items that each user has seen (--no-seen), so no fair "
+            f"comparison with it is possible. {_OVERRULE}"
+        )
+    return old
+
+
+def check_regression(
+    new: Model, old: Model | None, held_out: Ratings, max_regression: float
+) -> dict[str, Any]:
+    limit = PublishOptions(max_regression=max_regression).max_regression
+    if limit is None:
+        raise OptionError("max_regression must be a number of 0 or more, not None.")
+    if old is None:
+        log.info("There is no earlier model to compare with.")
+        return {}
+    old.device, old.threads = new.device, new.threads
+    metrics = new.knowledge.objective.metrics
+    if bool(metrics) != bool(old.knowledge.objective.metrics):
+        raise RegressionError(
+            f"One model is of clicks and the other of ratings, so the old one is kept. {_OVERRULE}"
+        )
+    fair = _fair_pairs(new, old, held_out)
+    name = metrics[0] if metrics else RANKING_METRIC
+    now, before = (_score(model, fair, name, new) for model in (new, old))
+    regression = (badness(name, now) - badness(name, before)) / max(abs(before), 1e-12)
+    verdict = (
+        f"On {len(fair):,} pairs that neither model trained on, the new model's {name} is "
+        f"{now:.4f} and the old one's {before:.4f}"
+    )
+    if not regression <= limit:
+        raise RegressionError(
+            f"{verdict}: {regression:.2%} worse, past the limit of {limit:.2%}. "
+            f"The old model is kept. {_OVERRULE}"
+        )
+    log.info("%s.", verdict)
+    return {
+        "comparison": {
+            "metric": name, "pairs": len(fair), "new": now, "old": before, "regression": regression
+        }
+    }  # fmt: skip
+
+
+def _fair_pairs(new: Model, old: Model, held_out: Ratings) -> Ratings:
+    """A pair that either model trained on would flatter it."""
+    knowledge = old.knowledge
+    untrained = ~knowledge.trained_on(held_out) if knowledge.seen else knowledge.held_out(held_out)
+    fair = untrained & ~new.knowledge.trained_on(held_out)
+    if not knowledge.objective.metrics:  # lists are averaged over users, who must be the same
+        for model in (new, old):
+            fair &= model.knowledge.align(held_out).users >= 0
+    if fair.sum() < LEAST_PAIRS:
+        raise RegressionError(
+            f"Only {fair.sum():,} of the {len(fair):,} held-out pairs are new to both models, too "
+            "few to compare them, so the old one is kept. Use the same seed (--seed) and "
+            f"test_size (--test-size) every time. {_OVERRULE}"
+        )
+    return held_out.select(fair, threads=new.threads)
+
+
+def _score(model: Model, ratings: Ratings, name: str, judge: Model) -> float:
+    if name == RANKING_METRIC:
+        return float(model.evaluate(ratings)[name])
+    pairs = model.knowledge.align(ratings)
+    predictions = predict_rows(model, pairs.users, pairs.items, (~pairs.known).nonzero()[0])
+    sums = metric_sums((name,), predictions, pairs.values, judge.knowledge.span)
+    return metric_values((name,), sums)[name]
