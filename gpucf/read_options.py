@@ -67,15 +67,13 @@ class ReadOptions(Options):
     """How to read ratings. What is left at None is worked out from the file."""
 
     columns: str | Columns | None = option(
-        None, COLUMNS, "The columns to read, by name or by position from 1. Two mean clicks."
+        None, COLUMNS, "columns to read, by name or by position from 1; two mean clicks"
     )
-    duplicates: str = option("latest", DUPLICATES, "What to do with a pair that occurs twice.")
-    encoding: str = option("utf-8", ENCODING, "The encoding of a text file.")
-    skip_bad_lines: bool = option(False, SWITCH, "Skip and count malformed lines.")
-    separator: str | None = option(None, SEPARATOR, "What stands between columns.")
-    header: str | None = option(
-        None, one_of("yes", "no"), "Whether the first row holds the names of the columns."
-    )
+    duplicates: str = option("latest", DUPLICATES, "what to do with a pair that occurs twice")
+    encoding: str = option("utf-8", ENCODING, "encoding of a text file")
+    skip_bad_lines: bool = option(False, SWITCH, "skip and count malformed lines")
+    separator: str | None = option(None, SEPARATOR, "what stands between columns")
+    header: str | None = option(None, one_of("yes", "no"), "whether the first row names columns")
     decimal: str | None = option(
-        None, one_of("point", "comma"), "The decimal mark, for ratings such as 1,234."
+        None, one_of("point", "comma"), "decimal mark, for ratings such as 1,234"
     )

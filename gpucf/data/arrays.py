@@ -85,9 +85,11 @@ class Text:
     def of_arrow(cls, array: Any) -> "Text":
         if len(array) == 0:
             return cls.of_strings([])
-        array = array.cast("large_string")
+        if str(array.type) not in ("string", "large_string"):
+            array = array.cast("large_string")
+        width = np.int32 if str(array.type) == "string" else np.int64
         _, offsets, data = array.buffers()
-        ends = np.frombuffer(offsets, np.int64, array.offset + len(array) + 1)[array.offset :]
+        ends = np.frombuffer(offsets, width, array.offset + len(array) + 1)[array.offset :]
         return cls(ends, np.frombuffer(data or b"", np.uint8))
 
     def to_arrow(self) -> Any:

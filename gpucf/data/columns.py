@@ -165,7 +165,7 @@ def as_values(column: Any) -> np.ndarray:
         try:
             values = np.asarray(column, np.float32)
         except (TypeError, ValueError, OverflowError):
-            values = np.array([_number(value) for value in column], np.float32)
+            values = np.array([number_or_nan(value) for value in column], np.float32)
     if values.ndim != 1:
         raise DataError(f"The ratings must have one dimension, not the shape {values.shape}.")
     if len(values) and not np.isfinite([values.min(), values.max()]).all():
@@ -174,7 +174,7 @@ def as_values(column: Any) -> np.ndarray:
     return values
 
 
-def _number(value: Any) -> float:
+def number_or_nan(value: Any) -> float:
     try:
         return float(value)
     except (TypeError, ValueError, OverflowError):

@@ -98,7 +98,8 @@ class Ratings:
         from gpucf.data.frames import frame_columns
 
         chosen = None if columns is None else COLUMNS.check("columns", columns)
-        users, items, values, times = frame_columns(frame, chosen)
+        (users, items, values, times), description = frame_columns(frame, chosen)
+        logger.info("Columns of the frame: %s.", description)
         return cls.from_arrays(
             users, items, values, timestamps=times, duplicates=duplicates, threads=threads
         )

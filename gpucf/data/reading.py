@@ -1,35 +1,112 @@
-"""Reads ratings from files."""
+"""Reads ratings, or pairs of ids, from files of any supported form."""
 
-from pathlib import Path
+import logging
 from typing import Any
 
-import pyarrow as pa
-from pyarrow import csv
+import numpy as np
 
-from gpucf.data.arrays import one_chunk
-from gpucf.data.ratings import Ratings
+from gpucf.data.ids import IdMap
+from gpucf.data.ratings import Ratings, describe_merged, thread_count
+from gpucf.data.scanning import Report, read_share
+from gpucf.declare import declared
+from gpucf.errors import OptionError
 from gpucf.read_options import ReadOptions
 
-
-def _columns(source: Any) -> list[Any]:
-    with Path(source).open() as file:
-        first = file.readline()
-    separator = next(mark for mark in "\t, " if mark in first)
-    table = csv.read_csv(
-        source,
-        csv.ReadOptions(autogenerate_column_names=True, skip_rows=int(first[0].isalpha())),
-        csv.ParseOptions(delimiter=separator),
-        csv.ConvertOptions(column_types={"f0": pa.string(), "f1": pa.string(), "f2": pa.float32()}),
-    )
-    return [one_chunk(column) for column in table.columns[:3]]
+logger = logging.getLogger("gpucf")
 
 
 def read_ratings(source: Any, *, threads: int | None = None, **options: Any) -> Ratings:
-    duplicates = ReadOptions(**options).duplicates
-    return Ratings.from_arrays(*_columns(source), duplicates=duplicates, threads=threads)
+    """Read a path, a pattern, a folder, "-", an open file, or a list of these.
+
+    The layout is worked out from each file. `options` are those of `ReadOptions`: columns,
+    duplicates, encoding, skip_bad_lines, separator, header and decimal.
+    """
+    chosen, threads = _checked(options), thread_count(threads)
+    triples, report = read_share(source, chosen, threads)
+    report.require_rows()
+    ratings = Ratings.from_triples(triples, chosen.duplicates, threads)
+    values = ratings.matrix.values
+    log_summary(
+        report,
+        len(ratings),
+        ratings.users,
+        ratings.items,
+        (float(values.min()), float(values.max())) if ratings.has_values else None,
+        describe_merged(
+            report.rows - len(ratings), chosen.duplicates, ratings.timestamps is not None
+        ),
+    )
+    return ratings
 
 
 def read_pairs(source: Any, *, threads: int | None = None, **options: Any) -> tuple[Any, Any]:
-    """Raw user and item ids as two Arrow arrays, in input order, with repeats kept."""
-    users, items = _columns(source)[:2]
-    return users, items
+    """Raw user and item ids as two Arrow arrays, in input order and with repeats kept.
+
+    Any other column is ignored, a rating too.
+    """
+    triples, report = read_share(source, _checked(options), thread_count(threads), pairs_only=True)
+    report.require_rows()
+    _log(report, [f"{report.rows:,} pairs"])
+    users = triples.users.take_arrow(triples.user_rows())
+    return users, triples.items.take_arrow(triples.item_rows())
+
+
+def _checked(options: dict[str, Any]) -> ReadOptions:
+    known = [field.name for field in declared(ReadOptions)]
+    for name in options.keys() - known:
+        raise OptionError(f"{name} is no option of reading. Those are {', '.join(known)}.")
+    return ReadOptions(**options)
+
+
+def log_summary(
+    report: Report,
+    count: int,
+    users: IdMap,
+    items: IdMap,
+    value_range: tuple[float, float] | None,
+    merged: str,
+) -> None:
+    """The one note about a read. `count` ratings were left once duplicates had been merged."""
+    kind = "ratings" if value_range else "clicks (no ratings)"
+    facts = [f"{count:,} {kind}, {len(users):,} users, {len(items):,} items"]
+    if value_range:
+        facts.append(f"values {value_range[0]:.7g} to {value_range[1]:.7g}")
+    if count < report.rows:
+        facts.append(merged)
+    _log(report, facts)
+    for name, ids in (("user", users), ("item", items)):
+        if twin := _spelled_twice(ids):
+            logger.warning(
+                'The %s ids "%s" and "%s" are kept apart, as they are written differently.',
+                *(name, twin.partition(".")[0], twin),
+            )
+
+
+def _log(report: Report, facts: list[str]) -> None:
+    def lines(count: int) -> str:
+        return f"{count:,} line{'s' * (count != 1)}"
+
+    if report.not_data:
+        facts.append(f"{lines(report.not_data)} of titles, comments or headers skipped")
+    if report.longer:
+        facts.append(f"{lines(report.longer)} with extra columns kept")
+    if report.empty_files:
+        facts.append(f"empty files: {len(report.empty_files):,}, such as {report.empty_files[0]}")
+    if report.bad:
+        facts.append(f"bad lines skipped: {report.bad:,} (the first is {report.first_bad})")
+    level = logging.WARNING if report.bad or report.empty_files else logging.INFO
+    forms = " | ".join(report.forms[:3])
+    logger.log(level, "Read %s (%s): %s.", report.source, forms, "; ".join(facts))
+
+
+def _spelled_twice(ids: IdMap) -> str | None:
+    """An id such as "42.0" that stands beside "42"."""
+    stored = ids.to_arrays()
+    if "text" not in stored or not (stored["text"] == ord(".")).any():
+        return None
+    import pyarrow.compute as pc
+
+    text = ids.take_arrow(np.arange(len(ids)))
+    floats = text.filter(pc.match_substring_regex(text, r"^-?\d+\.0+$"))
+    twins = np.flatnonzero(ids.lookup(pc.replace_substring_regex(floats, r"\.0+$", "")) >= 0)
+    return str(floats[int(twins[0])].as_py()) if len(twins) else None

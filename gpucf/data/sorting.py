@@ -4,6 +4,7 @@ Triples are first dealt into buckets of neighbouring users, each small enough fo
 Each bucket is then sorted where it lies. Every pass is stable, so repeats stay in input order.
 """
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -140,12 +141,6 @@ def _merge(
     return int(kept)
 
 
-def _histogram(keys: np.ndarray, shift: int, mask: int, bins: int) -> np.ndarray:
-    counts = np.zeros(bins, np.int64)
-    _count(keys, shift, mask, counts)
-    return counts
-
-
 class _Buckets:
     def __init__(self, count: int, user_count: int, item_count: int, has_times: bool) -> None:
         wanted = min(max(count // BUCKET_RATINGS, 1), MOST_BUCKETS)
@@ -176,7 +171,8 @@ class _Buckets:
         order = np.arange(len(items), dtype=np.uint32 if len(items) < 2**32 else np.uint64)
         spare = np.empty_like(order)
         for keys, shift, mask, bins in digits:
-            heads = _histogram(keys, shift, mask, bins)
+            heads = np.zeros(bins, np.int64)
+            _count(keys, shift, mask, heads)
             _order_by_digit(keys, shift, mask, heads, order, spare)
             order, spare = spare, order
         counts[:] = heads
@@ -200,16 +196,25 @@ def sort_triples(
     )
     buckets = _Buckets(count, user_count, item_count, has_times)
 
-    def count_piece(piece: Piece) -> np.ndarray:
-        users = frozen(piece.user_rows(), np.uint32)
-        return _histogram(users, buckets.shift, 2**32 - 1, buckets.count)
+    # A task takes neighbouring pieces, so that it writes long runs into each bucket.
+    size = len(pieces) // max(8 * threads, count >> 22) + 1
+    tasks = [deque(pieces[start : start + size]) for start in range(0, len(pieces), size)]
+    pieces.clear()
 
-    counts = np.array(run_tasks(count_piece, pieces, threads), np.int64).reshape(-1, buckets.count)
+    def count_task(task: deque[Piece]) -> np.ndarray:
+        counts = np.zeros(buckets.count, np.int64)
+        for piece in task:
+            _count(frozen(piece.user_rows(), np.uint32), buckets.shift, 2**32 - 1, counts)
+        return counts
+
+    def deal_task(task: int) -> None:
+        while tasks[task]:
+            buckets.deal(tasks[task].popleft(), heads[task])
+
+    counts = np.array(run_tasks(count_task, tasks, threads), np.int64).reshape(-1, buckets.count)
     starts = offsets_of(counts.sum(axis=0))
     heads = starts[:-1] + counts.cumsum(axis=0) - counts
-    waiting = dict(enumerate(pieces))
-    pieces.clear()
-    run_tasks(lambda at: buckets.deal(waiting.pop(at), heads[at]), range(len(heads)), threads)
+    run_tasks(deal_task, range(len(tasks)), threads)
 
     pairs = np.full((buckets.count, 2, 2), -1, np.int64)
 

@@ -1,0 +1,120 @@
+"""Splits lines into cells with the standard library, and says what a cell holds."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from itertools import islice
+from typing import NamedTuple
+
+from gpucf.data.formats.blocks import LONGEST_LINE
+from gpucf.data.formats.jobs import shown
+
+UNIT = "\x1f"  # stands in for "::", as parsers take separators of one character
+MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "\\N", "<NA>", "#N/A")
+MISSING += ("#VALUE!", "#REF!", "#DIV/0!", "#NAME?", "#NUM!")
+EXPONENT = r"-?[0-9](\.[0-9]+)?[eE]\+[0-9]{1,2}"
+FLOAT_ID = rf"-?(0|[1-9][0-9]*)\.0+|{EXPONENT}"
+_POINT = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_GROUPED = {
+    "point": re.compile(r"[+-]?[1-9]\d{0,2}([, '\xa0\u202f]\d{3})+(\.\d*)?"),
+    "comma": re.compile(r"[+-]?[1-9]\d{0,2}([. '\xa0\u202f]\d{3})+(,\d*)?"),
+}
+_DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}\b|\d{4}-\d\d-\d\dT")
+
+
+class Record(NamedTuple):
+    line: int  # from 0
+    cells: list[str] | None  # None: its quotes do not pair up
+
+
+def split_lines(text: str) -> list[str]:
+    return io.StringIO(text, newline="").readlines()
+
+
+def records(lines: list[str], separator: str) -> Iterator[Record]:
+    """The records that are not blank, with their cells trimmed."""
+    if csv.field_size_limit() < LONGEST_LINE:
+        csv.field_size_limit(LONGEST_LINE)
+    delimiter = UNIT if separator == "::" else separator
+
+    def prepared(line: str) -> str:
+        line = line.removeprefix("\ufeff").removesuffix("\x1a\n")  # an old end-of-file mark
+        if separator == " ":
+            return line.replace("\t", " ").strip() + "\n"
+        return line.replace("::", UNIT) if separator == "::" else line
+
+    start = 0
+    while start < len(lines):
+        rest = (prepared(lines[at]) for at in range(start, len(lines)))
+        reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
+        base = start
+        try:
+            for row in reader:
+                cells = [cell.strip() for cell in row]
+                if any(cells):
+                    yield Record(start, cells)
+                start = base + reader.line_num
+        except csv.Error:
+            # Files with these separators are often written with no quoting at all.
+            literal = [cell.strip() for cell in prepared(lines[start]).split(delimiter)]
+            yield Record(start, literal if separator in ("\t", "|", "::") else None)
+            start += 1
+
+
+def first_cells(data: bytes, separator: str) -> list[str] | None:
+    lines = split_lines(data[:4096].decode(errors="replace"))
+    return next((record.cells for record in islice(records(lines, separator), 1)), None)
+
+
+def readings(text: str) -> dict[str, float]:
+    """The number that `text` spells, under each decimal mark that makes it one."""
+    found = {}
+    text = text.replace("\u2212", "-")
+    for mark, own, other in (("point", ".", ","), ("comma", ",", ".")):
+        if _GROUPED[mark].fullmatch(text):
+            found[mark] = float(re.sub(rf"[^\d{own}-]", "", text).replace(own, "."))
+        elif other not in text and _POINT.fullmatch(text.replace(own, ".")):
+            found[mark] = float(text.replace(own, "."))
+    return found
+
+
+def is_number(text: str) -> bool:
+    return text.isdecimal() or bool(_POINT.fullmatch(text) or readings(text))
+
+
+def is_date(text: str) -> bool:
+    return bool(_DATE.match(text))
+
+
+def rating_of(text: str, decimal: str | None, stated: bool) -> float:
+    """`decimal` is the file's mark, if known; `stated`, whether the user gave it."""
+    found = readings(text)
+    # 1.234 is plain unless the file has decimal commas; 1,234 is plain only if it has.
+    is_plain = stated or ("," in text) == (decimal == "comma")
+    if len(set(found.values())) > 1 and not is_plain:
+        raise ValueError(
+            f"the rating {shown(text)} may have a decimal mark or a thousands mark; "
+            "say which with --decimal point or --decimal comma"
+        )
+    value = found.get(decimal or "point")
+    if value is None and not stated:
+        value = next(iter(found.values()), None)
+    if not text:
+        raise ValueError("the rating is empty")
+    if value is None:
+        raise ValueError(f"the rating {shown(text)} is not a number")
+    if abs(value) > 3.4e38:
+        raise ValueError(f"the rating {shown(text)} is too large")
+    return value
+
+
+def whole_id(text: str, name: str) -> str:
+    """The integer that a tool wrote as 42.0 or 1e+05."""
+    number = Decimal(text)
+    _, digits, exponent = number.as_tuple()
+    assert isinstance(exponent, int)
+    if (exponent > 0 and len(digits) > 1) or abs(number) >= 2**53:
+        raise ValueError(f"the {name} {shown(text)} was saved as a float, and has lost digits")
+    return str(int(number)) if number == int(number) else text

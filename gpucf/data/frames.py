@@ -1,0 +1,34 @@
+"""Takes the columns of ratings out of a data frame."""
+
+from typing import Any
+
+from gpucf.data.roles import table_roles
+from gpucf.errors import DataError
+from gpucf.read_options import Columns
+
+
+def frame_columns(frame: Any, columns: Columns | None) -> tuple[list[Any], str]:
+    """Users, items, values or None, and times or None; and a description of the choice."""
+    import narwhals
+
+    try:
+        table = narwhals.from_native(frame)
+    except TypeError:
+        raise DataError(
+            f"from_frame needs a pandas, Polars or Arrow table, not a {type(frame).__name__}. "
+            "For separate columns, use Ratings.from_arrays."
+        ) from None
+    except narwhals.exceptions.DuplicateError:
+        raise DataError("The frame has two columns of one name. Rename or drop one.") from None
+    labels = table.collect_schema().names() if hasattr(table, "collect") else list(table.columns)
+    names = [str(label) for label in labels]
+    if columns is not None and all(column in labels for column in columns):
+        columns = tuple(labels.index(column) + 1 for column in columns)  # labels can be numbers
+    roles = table_roles("The frame", names, columns)
+    if isinstance(table, narwhals.LazyFrame):
+        table = table.select([labels[at] for at in roles.positions()]).collect()
+    chosen = [
+        None if at is None else table.get_column(labels[at]).to_native()
+        for at in (roles.user, roles.item, roles.value, roles.time)
+    ]
+    return chosen, roles.describe(names)

@@ -1,0 +1,227 @@
+"""Reads files, or one rank's share of them, into unmerged triples."""
+
+import itertools
+import threading
+from collections import Counter
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from gpucf.data.columns import BadValueError
+from gpucf.data.formats import tables
+from gpucf.data.formats.jobs import Job, Request, Span, Tally
+from gpucf.data.formats.text import text_jobs
+from gpucf.data.sources import Source, failures_named, find_sources, opened
+from gpucf.data.triples import Packed, TripleCollector, Triples
+from gpucf.errors import DataError
+from gpucf.read_options import ReadOptions
+from gpucf.resources import require_memory
+from gpucf.threads import run_tasks
+
+_FORMATS = {
+    b"PAR1": tables.parquet_jobs,
+    b"ARROW1": tables.arrow_jobs,
+    b"PK\x03\x04": tables.npz_jobs,
+}
+_REFUSED = {
+    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
+    b"\x93NUMPY": "a dense NumPy array. Load it, and use Ratings.from_arrays",
+    b"SQLite format 3": "a SQLite database. Export the table as CSV or Parquet",
+    b"\x80\x04": "a pickle, which gpucf never loads. Save the table as Parquet",
+    b"\x80\x05": "a pickle, which gpucf never loads. Save the table as Parquet",
+    b"version https://git-lfs": "a Git LFS pointer, not the data. Run git lfs pull",
+}
+_CHECK_MEMORY_EVERY = 1 << 20  # rows
+
+
+@dataclass(frozen=True)
+class Report:
+    """What reading met. It holds only text and numbers, so that ranks can exchange it."""
+
+    source: str
+    forms: tuple[str, ...]  # each format and choice of columns that occurred
+    rows: int
+    bad: int
+    first_bad: str | None
+    not_data: int
+    longer: int
+    empty_files: tuple[str, ...]
+
+    def __add__(self, later: "Report") -> "Report":
+        return Report(
+            self.source,
+            tuple(dict.fromkeys(self.forms + later.forms)),
+            self.rows + later.rows,
+            self.bad + later.bad,
+            self.first_bad or later.first_bad,
+            self.not_data + later.not_data,
+            self.longer + later.longer,
+            self.empty_files + later.empty_files,
+        )
+
+    def require_rows(self) -> None:
+        if self.first_bad and not self.rows:
+            raise DataError(f"Every line of {self.source} is bad. The first: {self.first_bad}.")
+        if not self.rows:
+            raise DataError(f"{self.source} is empty: it has no rows of data.")
+
+
+def read_share(
+    source: Any,
+    options: ReadOptions,
+    threads: int,
+    rank: int = 0,
+    ranks: int = 1,
+    pairs_only: bool = False,
+) -> tuple[Triples, Report]:
+    """Read share `rank` of `ranks`, in input order and with repeated pairs kept.
+
+    The files are laid end to end and cut into equal runs of bytes, so that the shares, in the
+    order of their ranks, are the whole input in its order. A cut moves to the next line of a text
+    file, or row group of a Parquet file. Compressed and grouped text is scanned from its start,
+    but parsed only within the share. A member of a zip archive goes whole to one rank, and so does
+    a pipe: to rank 0, if it comes first. Errors name the true file and line.
+
+    A share has id maps of its own, and may be empty (`has_values` is then False). Join the maps
+    with `IdMap.union`, send each triple to its owner, and give what arrives, in the order of the
+    senders' ranks, to `Ratings.from_rows`: the latest duplicate then still wins. Add the reports
+    up, and call `require_rows` on the sum.
+    """
+    sources = find_sources(source)
+    request = Request(options, pairs_only)
+    empty: list[str] = []
+    with closing(_jobs(sources, request, rank, ranks, empty)) as jobs:
+        scan = _Scan(jobs)
+        run_tasks(scan.work, range(threads), threads, scan.stop.set)
+    if scan.failures:
+        raise scan.failures[min(scan.failures)]
+    names, tallies, packed = scan.in_order()
+    _check_whole(names, tallies, packed, request)
+    first_bad = next((tally.first_bad for tally in tallies if tally.first_bad), None)
+    more = f" and {len(sources) - 1:,} more files" if len(sources) > 2 else ""
+    report = Report(
+        " and ".join(one.name for one in sources[: 1 if more else 2]) + more,
+        tuple(dict.fromkeys(tally.form for tally in tallies if tally.form)),
+        sum(len(part) for parts in packed for part in parts),
+        sum(tally.bad for tally in tallies),
+        first_bad() if first_bad else None,
+        sum(tally.not_data for tally in tallies),
+        sum(tally.longer for tally in tallies),
+        tuple(empty),
+    )
+    pieces = [part for parts in packed for part in parts]
+    del packed
+    return scan.collector.finish(pieces, threads), report
+
+
+def _check_whole(
+    names: list[str], tallies: list[Tally], packed: list[list[Packed]], request: Request
+) -> None:
+    rows: Counter[str] = Counter()
+    rated = {}
+    for name, tally, parts in zip(names, tallies, packed, strict=True):
+        rows[name] += tally.rows
+        rated.update({part.values is not None: name for part in parts})
+    if len(rated) == 2:
+        raise DataError(
+            f"{rated[True]} has ratings, but {rated[False]} has none. Read them apart, or read "
+            "both as clicks with --columns USER,ITEM."
+        )
+    for name, promised in request.promised.items():
+        if rows[name] != promised:
+            raise DataError(
+                f"{name} promises {promised:,} entries, but has {rows[name]:,}. Copy it again, or "
+                "pass --skip-bad-lines to read it as it is."
+            )
+
+
+def _jobs(
+    sources: list[Source], request: Request, rank: int, ranks: int, empty: list[str]
+) -> Generator[Job, None, None]:
+    sizes = [max(source.size, 1) for source in sources]
+    low, high = (-(-sum(sizes) * share // ranks) for share in (rank, rank + 1))
+    starts = itertools.accumulate(sizes, initial=0)
+    for source, size, start in zip(sources, sizes, starts, strict=False):
+        if low < high and low < start + size and start < high:
+            span = Span(max(low - start, 0), high - start if high < start + size else None)
+        elif start == 0 and source.is_file and len(sources) > 1:
+            span = Span(0, 0)  # only for its header
+        else:
+            continue
+        found, request.is_first = False, start == 0
+        for job in _file_jobs(source, span, request):
+            found = True
+            yield job
+        if not found and span.holds(0):
+            if not source.is_shard:
+                raise DataError(f"{source.name} is empty: it has no rows of data.")
+            empty.append(source.name)
+
+
+def _file_jobs(source: Source, span: Span, request: Request) -> Iterator[Job]:
+    with opened(source) as file:
+        for magic, description in _REFUSED.items():
+            if file.start.startswith(magic):
+                raise DataError(f"{source.name} is {description}.")
+        if file.start[257:263] in (b"ustar\0", b"ustar "):
+            raise DataError(f"{source.name} is a tar archive. Unpack it, and give the folder.")
+        # Text may start with the same letters, but has no control character after them.
+        is_binary = any(byte < 9 or 13 < byte < 26 for byte in file.start[:16])
+        known = (jobs for magic, jobs in _FORMATS.items() if file.start.startswith(magic))
+        yield from (next(known, text_jobs) if is_binary else text_jobs)(source, file, span, request)
+
+
+class _Scan:
+    """Threads take jobs one at a time, so that only a block for each is ever in memory."""
+
+    def __init__(self, jobs: Iterator[Job]) -> None:
+        self.collector = TripleCollector()
+        self.stop = threading.Event()
+        self.failures: dict[int, Exception] = {}
+        self._jobs, self._taken = jobs, 0
+        self._lock = threading.Lock()
+        self._done: dict[int, tuple[str, Tally, list[Packed]]] = {}
+        self._rows = self._rows_checked = 0
+
+    def work(self, _: int) -> None:
+        while not self.stop.is_set():
+            try:
+                with self._lock:
+                    number, self._taken = self._taken, self._taken + 1
+                    job = next(self._jobs, None)
+                if job is None:
+                    return
+                self._done[number] = (job.name, *self._run(job))
+            except Exception as error:
+                # Earlier jobs still finish, so the first fault in the input is the one reported.
+                self.failures[number] = error
+                self.stop.set()
+
+    def _run(self, job: Job) -> tuple[Tally, list[Packed]]:
+        tally, packed = Tally(), []
+        try:
+            with failures_named(job.name):
+                for batch in job.run(tally):
+                    packed.append(self.collector.pack(batch))
+                    self._check_memory(len(packed[-1]))
+        except BadValueError as error:
+            raise DataError(
+                f"{job.name}, row {tally.first_row + error.position + 1}: {error.problem}. "
+                "Fix the row, or pass --skip-bad-lines."
+            ) from None
+        return tally, packed
+
+    def _check_memory(self, rows: int) -> None:
+        self._rows += rows  # a lost update only delays the check
+        if self._rows - self._rows_checked >= _CHECK_MEMORY_EVERY:
+            self._rows_checked = self._rows
+            require_memory(
+                10 * self._rows + (64 << 20),
+                f"Reading on past {self._rows:,} ratings",
+                "Use a machine with more memory, or several ranks on several machines.",
+            )
+
+    def in_order(self) -> tuple[list[str], list[Tally], list[list[Packed]]]:
+        done = [self._done.pop(number) for number in sorted(self._done)]
+        return [one[0] for one in done], [one[1] for one in done], [one[2] for one in done]
