@@ -16,7 +16,7 @@ from gpucf.data.ratings import Ratings
 from gpucf.declare import declared
 from gpucf.errors import GpucfError
 from gpucf.files import PathLike
-from gpucf.models import cross_validation, evaluation, predicting, updating
+from gpucf.models import cross_validation, evaluation, predicting, report, updating
 from gpucf.models.fitting import run_fit
 from gpucf.models.hooks import Bilinear, FoldIn, Side
 from gpucf.models.knowledge import Knowledge
@@ -172,6 +172,12 @@ class Model(TrainingOptions, RunOptions, ABC):
         `options` are `folds`, or else `split` and `test_size`; and those of `evaluate`.
         """
         return cross_validation.cross_validate(self, ratings, **options)
+
+    def report(
+        self, ratings: Ratings | None = None, *, output: PathLike | None = None, title: str = ""
+    ) -> str:
+        """One self-contained HTML page about the model, and its scores on held-out `ratings`."""
+        return report.page(self, ratings, output, title)
 
     def save(self, path: PathLike, *, seen: bool = True) -> None:
         """Write the model file. `seen=False` leaves out which items each user has rated."""

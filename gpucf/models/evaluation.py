@@ -1,6 +1,7 @@
 """Scores a trained model on ratings: errors and ranking metrics, each beside a baseline."""
 
 import logging
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,13 +17,15 @@ from gpucf.models.new_ratings import check_kind, checked_pairs
 from gpucf.models.predicting import predict_rows
 from gpucf.models.recommending import RESULT_COST
 from gpucf.models.search import Search
-from gpucf.serving_options import EvaluationOptions
+from gpucf.serving_options import DEFAULT_LENGTH, EvaluationOptions
 
 if TYPE_CHECKING:
     from gpucf.models.base import Model
 
 log = logging.getLogger("gpucf")
 Report = dict[str, Any]
+BASELINES = "The baseline is biases alone for errors, and popularity for lists."
+ACTIVITY_STEPS = (0, 1, 5, 10, 20, 50, 100, 200, 500, 1000)
 
 
 def evaluate(model: "Model", ratings: Ratings, options: EvaluationOptions) -> Report:
@@ -48,13 +51,34 @@ def evaluate(model: "Model", ratings: Ratings, options: EvaluationOptions) -> Re
     elif not relevant.any():
         obstacle = "no pair is both relevant (--relevant) and new to the model"
     else:
-        known, unknown = _rank(model, ratings, pairs, ~trained, relevant, options.n)
+        ranking = Ranking(model, ratings, pairs, relevant, options.n)
+        known, unknown = ranking.of(ranking.activity > 0), ranking.of(ranking.activity == 0)
+        report["known"] |= known
         report["unknown"] |= unknown
-        return report | known
+        return report | (known or unknown)
     if not knowledge.objective.metrics:
         raise DataError(f"A model of clicks is scored by ranking alone, but {obstacle}.")
     log.info("There are no ranking metrics, since %s.", obstacle)
     return report
+
+
+def as_table(report: Report) -> list[list[str]]:
+    """A heading, then a row of text for each figure."""
+    prefix = "baseline_"
+    baseline = {name.removeprefix(prefix): v for name, v in report.items() if name.startswith(prefix)}
+    columns = {"model": report, "baseline": baseline}
+    if report.get("unknown", {}).get("pairs"):
+        columns |= {part: report[part] for part in ("known", "unknown")}
+    columns |= {part: report[part] for part in ("untrained", "spread") if part in report}
+    names = [n for n, v in report.items() if isinstance(v, int | float) and not n.startswith(prefix)]
+    rows = ([name, *(as_text(column.get(name)) for column in columns.values())] for name in names)
+    return [["", *columns], *rows]
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4f}"
+    return f"{value:,}" if type(value) is int else "" if value is None else str(value)
 
 
 def _beside(names: tuple[str, ...], sums: np.ndarray, baseline_sums: np.ndarray) -> Report:
@@ -93,44 +117,55 @@ def _relevant(model: "Model", ratings: Ratings, options: EvaluationOptions) -> n
     return ratings.matrix.values >= np.float32(least)
 
 
-def _rank(
-    model: "Model", ratings: Ratings, pairs: Pairs, new: np.ndarray, relevant: np.ndarray, n: int
-) -> list[Report]:
-    """Ranking metrics for known users, and for unknown ones, beside those of popularity."""
-    knowledge, recommender = model.knowledge, model._recommender()
-    all_seen, by_popularity = (
-        recommender.skipped(False),
-        Search.by_score(knowledge.item_counts, model),
-    )
-    length, allowed = recommender.narrow(n, None, None)
-    owners = ratings.user_rows()
-    totals = np.bincount(owners[relevant], minlength=len(ratings.users))
-    users = np.flatnonzero(totals)
-    rows = knowledge.users.lookup(ratings.users.raw[users])
-    is_known = knowledge.user_rows(ratings.users.raw[users]) >= 0
+class Ranking:
+    """Ranking metrics for any group of the users of `ratings`, beside those of popularity."""
 
-    def lists_of(chosen: np.ndarray) -> ItemLists:
-        chosen = chosen & (pairs.items >= 0)
-        keys = np.sort(pair_keys(owners[chosen], pairs.items[chosen]))
-        return ItemLists.of_keys(keys, len(totals))
+    def __init__(
+        self, model: "Model", ratings: Ratings, pairs: Pairs, relevant: np.ndarray, n: int
+    ) -> None:
+        knowledge, self._recommender, self._n = model.knowledge, model._recommender(), n
+        self._seen = self._recommender.skipped(include_seen=False)
+        self._by_popularity = Search.by_score(knowledge.item_counts, model)
+        self._rows, owners = knowledge.users.lookup(ratings.users.raw), ratings.user_rows()
+        self._totals = np.bincount(owners[relevant], minlength=len(self._rows))
+        self.activity = np.append(knowledge.user_counts, 0)[self._rows]
 
-    # Pairs that training held out count as seen, yet are the very ones to rank.
-    seen_rows = knowledge.users.lookup(ratings.users.raw)[owners]
-    hits, reopened = (
-        lists_of(relevant),
-        lists_of(new & seen.holds(all_seen, seen_rows, pairs.items)),
-    )
-    reports = []
-    for group in map(np.flatnonzero, (is_known, ~is_known)):
-        sums = np.zeros((2, 4))
-        for run in seen.batches(seen.lengths(all_seen, rows[group]) + RESULT_COST * length):
-            own, batch = users[group[run]], rows[group[run]]
-            skipped = seen.without(all_seen.take(batch), reopened.take(own))
-            listed = recommender.top(batch, length, allowed, skipped, len(group))
-            popular = by_popularity.top(None, length, allowed, skipped)
-            sums += [
-                ranking_sums(top.rows, hits.take(own), totals[own]) for top in (listed, popular)
-            ]
-        sums[:, 0] *= length / n  # a list that ends early has still missed in its other places
-        reports.append({"ranked_users": len(group)} | _beside(ranking_names(n), *sums))
-    return reports
+        def lists_of(chosen: np.ndarray) -> ItemLists:
+            keys = np.sort(pair_keys(owners[chosen], pairs.items[chosen]))
+            return ItemLists.of_keys(keys, len(self._rows))
+
+        self._hits = lists_of(relevant & (pairs.items >= 0))
+        # Pairs that training held out count as seen, yet are the very ones to rank.
+        is_seen = seen.holds(self._seen, self._rows[owners], pairs.items)
+        self._reopened = lists_of(is_seen & ~knowledge.trained_on(ratings))
+
+    def of(self, group: np.ndarray) -> Report:
+        users, sums = np.flatnonzero(group & (self._totals > 0)), np.zeros((2, 4))
+        if not len(users):
+            return {}
+        length, allowed = self._recommender.narrow(self._n, None, None)
+        for run in seen.batches(seen.lengths(self._seen, self._rows[users]) + RESULT_COST * length):
+            own, rows = users[run], self._rows[users[run]]
+            skipped = seen.without(self._seen.take(rows), self._reopened.take(own))
+            listed = self._recommender.top(rows, length, allowed, skipped, len(users))
+            popular = self._by_popularity.top(None, length, allowed, skipped)
+            wanted = self._hits.take(own), self._totals[own]
+            sums += [ranking_sums(lists.rows, *wanted) for lists in (listed, popular)]
+        sums[:, 0] *= length / self._n  # a list that ends early has missed in its other places
+        return {"ranked_users": len(users)} | _beside(ranking_names(self._n), *sums)
+
+
+def by_activity(model: "Model", ratings: Ratings) -> dict[str, Report]:
+    """The model's main metrics, for users grouped by how many training ratings they have."""
+    knowledge = model.knowledge
+    pairs = knowledge.align(ratings)
+    judge: Errors | Ranking
+    if knowledge.objective.metrics:
+        judge, activity = Errors(model, pairs), np.append(knowledge.user_counts, 0)[pairs.users]
+    else:
+        judge = Ranking(model, ratings, pairs, np.ones(len(ratings), bool), DEFAULT_LENGTH)
+        activity = judge.activity
+    groups = np.searchsorted(ACTIVITY_STEPS, activity, "right") - 1
+    spans = (f"{low:,}-{high - 1:,}" for low, high in pairwise(ACTIVITY_STEPS[1:]))
+    names = ["0", *spans, f"{ACTIVITY_STEPS[-1]:,}+"]
+    return {names[group]: judge.of(groups == group) for group in np.unique(groups)}

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 class Neighbours:
     def __init__(self, model: "Model", side: Side) -> None:
-        self._side, form, (users, items) = side, model._bilinear(), model.knowledge.sides
+        self.side, form, (users, items) = side, model._bilinear(), model.knowledge.sides
         self._own, self._other = (users, items) if side == "user" else (items, users)
         vectors = form.user_vectors if side == "user" else form.item_vectors
         require_memory(2 * vectors.nbytes, f"Comparing {side}s", "Use a machine with more memory.")
@@ -39,15 +39,15 @@ class Neighbours:
 
     def rows_of(self, ids: Any) -> np.ndarray:
         """The row of each raw id, or of every one for None; -1 for an unknown one."""
-        ids = self.ids.raw if ids is None else as_ids(ids, f"{self._side} id")
+        ids = self.ids.raw if ids is None else as_ids(ids, f"{self.side} id")
         rows = trained_rows(self.ids.lookup(ids), self._own.counts)
         unknown = int(np.count_nonzero(rows < 0))
         if unknown and unknown == len(rows):
             raise DataError(
-                f"Every {self._side} asked for is unknown to the model ({unknown:,} in all), so "
+                f"Every {self.side} asked for is unknown to the model ({unknown:,} in all), so "
                 "nothing is like them. Check the ids, or fold their ratings in with update."
             )
-        check_listed(self._side, self._own, self._other, ids, unknown, "their lists are empty")
+        check_listed(self.side, self._own, self._other, ids, unknown, "their lists are empty")
         return rows
 
     def similar(self, ids: Any, n: int, allow: Any, deny: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,35 @@
+"""`gpucf report`."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from gpucf.cli.flags import add_flags, given
+from gpucf.cli.tables import check_output
+from gpucf.read_options import ReadOptions
+from gpucf.run_options import RunOptions
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", help="a model file")
+    parser.add_argument(
+        "ratings", nargs="*", help="ratings to score; those it was trained on are left out"
+    )
+    parser.add_argument("--output", metavar="FILE", help="where to write (default: stdout)")
+    add_flags(parser, RunOptions)
+    add_flags(parser, ReadOptions, "reading")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    running, reading = given(arguments, RunOptions), given(arguments, ReadOptions)
+    check_output(arguments.output, arguments.model, *arguments.ratings)
+
+    from gpucf.cli.opening import open_model
+    from gpucf.data.reading import read_ratings
+
+    model, ratings = open_model(arguments.model, running, seen=bool(arguments.ratings)), None
+    if arguments.ratings:
+        ratings = read_ratings(arguments.ratings, threads=model.threads, **reading)
+    page = model.report(ratings, output=arguments.output, title=Path(arguments.model).name)
+    if arguments.output is None:
+        sys.stdout.write(page)
