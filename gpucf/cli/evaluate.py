@@ -5,9 +5,8 @@ import json
 
 from gpucf.cli.flags import add_flags, given
 from gpucf.read_options import ReadOptions
-from gpucf.run_options import RunOptions
+from gpucf.run_options import DeviceOptions
 from gpucf.serving_options import EvaluationOptions, ResamplingOptions
-
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,13 +14,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("ratings", nargs="+", help="files, folders, globs or -")
     parser.add_argument("--json", action="store_true", help="print the scores as one object")
     add_flags(parser, EvaluationOptions)
-    add_flags(parser, RunOptions)
+    add_flags(parser, DeviceOptions)
     add_flags(parser, ResamplingOptions, "scoring the model's options rather than the model")
     add_flags(parser, ReadOptions, "reading")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    running, reading = given(arguments, RunOptions), given(arguments, ReadOptions)
+    running, reading = given(arguments, DeviceOptions), given(arguments, ReadOptions)
     scoring, resampling = given(arguments, EvaluationOptions), given(arguments, ResamplingOptions)
 
     from gpucf.cli.opening import open_model

@@ -57,7 +57,9 @@ def read_titles(source: str, ids: IdMap, columns: Sequence[str] | None, encoding
     if places.max() < 0:
         raise DataError(f"{source} names none of the model's items. Are these its columns? {cure}")
     column = Text.of_strings(titles).to_arrow()
-    return pa.concat_arrays([column, pa.nulls(1, column.type)]).take(to_arrow(places % (len(titles) + 1)))
+    return pa.concat_arrays([column, pa.nulls(1, column.type)]).take(
+        to_arrow(places % (len(titles) + 1))
+    )
 
 
 def _tables(source: str, ids: IdMap, encoding: str) -> list[tuple[str, Rows]]:

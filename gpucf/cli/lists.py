@@ -8,7 +8,7 @@ from gpucf.cli.flags import add_flags, given
 from gpucf.cli.tables import Piece, add_output_flags, check_output, write_table
 from gpucf.errors import DataError, OptionError
 from gpucf.read_options import ReadOptions
-from gpucf.run_options import RunOptions
+from gpucf.run_options import DeviceOptions
 from gpucf.serving_options import DEFAULT_LENGTH, LENGTH
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def add_list_flags(parser: argparse.ArgumentParser) -> None:
         "--title-columns", metavar="ID,TITLE", help="its columns, by name or by position from 1"
     )
     add_output_flags(parser)
-    add_flags(parser, RunOptions)
+    add_flags(parser, DeviceOptions)
 
 
 class ListJob:
@@ -44,7 +44,7 @@ class ListJob:
 
     def __init__(self, arguments: argparse.Namespace) -> None:
         self._arguments, self.n = arguments, LENGTH.check("n", arguments.n)
-        self.running, self.reading = given(arguments, RunOptions), given(arguments, ReadOptions)
+        self.running, self.reading = given(arguments, DeviceOptions), given(arguments, ReadOptions)
         self._encoding = ReadOptions(**self.reading).encoding
         columns = arguments.title_columns
         self._title_columns = columns and [column.strip() for column in columns.split(",")]

@@ -5,7 +5,7 @@ import argparse
 from gpucf.cli.flags import add_flags, given
 from gpucf.cli.tables import add_output_flags, check_output, write_table
 from gpucf.read_options import ReadOptions
-from gpucf.run_options import RunOptions
+from gpucf.run_options import DeviceOptions
 
 PIECE = 1 << 20  # lines
 
@@ -14,12 +14,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a model file")
     parser.add_argument("pairs", nargs="+", help="users and items: files, folders, globs or -")
     add_output_flags(parser)
-    add_flags(parser, RunOptions)
+    add_flags(parser, DeviceOptions)
     add_flags(parser, ReadOptions, "reading", skip={"duplicates", "decimal"})
 
 
 def run(arguments: argparse.Namespace) -> None:
-    running, reading = given(arguments, RunOptions), given(arguments, ReadOptions)
+    running, reading = given(arguments, DeviceOptions), given(arguments, ReadOptions)
     check_output(arguments.output, arguments.model, *arguments.pairs)
 
     from gpucf import runtime

@@ -9,7 +9,9 @@ from gpucf.read_options import ReadOptions
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a model file")
-    whom = parser.add_argument_group("for whom (default: every user)").add_mutually_exclusive_group()
+    whom = parser.add_argument_group(
+        "for whom (default: every user)"
+    ).add_mutually_exclusive_group()
     add_id_flags(whom, "user")
     whom.add_argument(
         "--ratings", metavar="FILE", help="the users of these new ratings, in the light of them"
@@ -29,7 +31,9 @@ def run(arguments: argparse.Namespace) -> None:
 
     model = open_model(arguments.model, job.running, seen=not arguments.include_seen)
     if arguments.ratings is not None:
-        model = model._visited(read_ratings(arguments.ratings, threads=model.threads, **job.reading))
+        model = model._visited(
+            read_ratings(arguments.ratings, threads=model.threads, **job.reading)
+        )
     recommender, knowledge = model._recommender(), model.knowledge
     skipped = recommender.skipped(arguments.include_seen)
     limits = (job.ids_in(flag, knowledge.items, "item") for flag in ("allow", "deny"))

@@ -7,7 +7,7 @@ from pathlib import Path
 from gpucf.cli.flags import add_flags, given
 from gpucf.cli.tables import check_output
 from gpucf.read_options import ReadOptions
-from gpucf.run_options import RunOptions
+from gpucf.run_options import DeviceOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,12 +16,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "ratings", nargs="*", help="ratings to score; those it was trained on are left out"
     )
     parser.add_argument("--output", metavar="FILE", help="where to write (default: stdout)")
-    add_flags(parser, RunOptions)
+    add_flags(parser, DeviceOptions)
     add_flags(parser, ReadOptions, "reading")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    running, reading = given(arguments, RunOptions), given(arguments, ReadOptions)
+    running, reading = given(arguments, DeviceOptions), given(arguments, ReadOptions)
     check_output(arguments.output, arguments.model, *arguments.ratings)
 
     from gpucf.cli.opening import open_model

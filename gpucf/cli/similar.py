@@ -11,7 +11,9 @@ from gpucf.read_options import ReadOptions
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a model file")
-    what = parser.add_argument_group("like what (default: every item)").add_mutually_exclusive_group()
+    what = parser.add_argument_group(
+        "like what (default: every item)"
+    ).add_mutually_exclusive_group()
     add_id_flags(what, "item")
     add_id_flags(what, "user")
     what.add_argument("--all-users", action="store_true", help="every user")

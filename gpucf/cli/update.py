@@ -7,7 +7,7 @@ import logging
 from gpucf.cli.flags import add_flags, given
 from gpucf.cli.tables import check_output
 from gpucf.read_options import ReadOptions
-from gpucf.run_options import RunOptions
+from gpucf.run_options import DeviceOptions
 
 log = logging.getLogger("gpucf")
 
@@ -19,12 +19,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output", metavar="MODEL", required=True, help="where to save; it may be the same file"
     )
     parser.add_argument("--json", action="store_true", help="print the summary as one object")
-    add_flags(parser, RunOptions)
+    add_flags(parser, DeviceOptions)
     add_flags(parser, ReadOptions, "reading")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    running, reading = given(arguments, RunOptions), given(arguments, ReadOptions)
+    running, reading = given(arguments, DeviceOptions), given(arguments, ReadOptions)
     check_output(arguments.output, *arguments.ratings)
 
     from gpucf.cli.opening import open_model

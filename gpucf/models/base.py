@@ -14,13 +14,15 @@ from gpucf.algorithms.job import Fitted, Job
 from gpucf.data.columns import as_ids
 from gpucf.data.ratings import Ratings
 from gpucf.declare import declared
-from gpucf.errors import GpucfError
+from gpucf.errors import GpucfError, OptionError
 from gpucf.files import PathLike
 from gpucf.models import cross_validation, evaluation, predicting, report, updating
 from gpucf.models.fitting import run_fit
 from gpucf.models.hooks import Bilinear, FoldIn, Side
+from gpucf.models.inputs import Inputs
+from gpucf.models.joining import save_model
 from gpucf.models.knowledge import Knowledge
-from gpucf.models.model_file import Arrays, write_archive
+from gpucf.models.model_file import Arrays
 from gpucf.models.recommending import Recommender
 from gpucf.models.similarity import Neighbours
 from gpucf.options import TrainingOptions
@@ -59,20 +61,30 @@ class Model(TrainingOptions, RunOptions, ABC):
 
     def fit(
         self,
-        ratings: Ratings,
+        ratings: Ratings | Inputs | None,
         *,
         validation: Ratings | None = None,
         test: Ratings | None = None,
         test_size: float | None = None,
+        warm_start: "Model | None" = None,
         on_epoch: Callable[[Epoch], None] = lambda epoch: None,
     ) -> Self:
         """Train, and return this model. If it fails, the model is as it was.
 
         `validation` decides when to stop. `test`, or a random `test_size` of `ratings`, is only
-        scored: see `summary`.
+        scored: see `summary`. `warm_start` is an earlier model to start from, matched by raw id.
+        Under MPI every rank calls this, and `save`, with the same ratings or with parts that
+        share no pair.
         """
+        if warm_start is not None and not isinstance(warm_start, type(self)):
+            raise OptionError(
+                f"warm_start (--warm-start) must be a model of {self.algorithm}, not "
+                f"{getattr(warm_start, 'algorithm', repr(warm_start))}. Leave it out, or choose "
+                "its algorithm. In Python, open a file with gpucf.load."
+            )
+        previous = warm_start and warm_start.knowledge
         self._knowledge = run_fit(
-            self._fit, self, self.seed, ratings, validation, test, test_size, on_epoch
+            self._fit, self, self.seed, ratings, validation, test, test_size, on_epoch, previous
         )
         return self
 
@@ -182,9 +194,7 @@ class Model(TrainingOptions, RunOptions, ABC):
     def save(self, path: PathLike, *, seen: bool = True) -> None:
         """Write the model file. `seen=False` leaves out which items each user has rated."""
         knowledge = self.knowledge if seen else self.knowledge.without_seen()
-        header, arrays = knowledge.to_file()
-        header |= {"algorithm": self.algorithm, "options": self.options}
-        write_archive(path, "model", header, arrays)
+        save_model(path, knowledge, {"algorithm": self.algorithm, "options": self.options})
 
     @property
     def _threads(self) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpucf.algorithms.held_out import Pairs
 from gpucf.algorithms.metrics import metric_sums, metric_values
-from gpucf.algorithms.ranking_metrics import ranking_names, ranking_sums
+from gpucf.algorithms.ranking_metrics import popular_items, ranking_names, ranking_sums
 from gpucf.backends.ranking_protocol import ItemLists, pair_keys
 from gpucf.data.ratings import Ratings
 from gpucf.errors import DataError
@@ -16,7 +16,6 @@ from gpucf.models import seen
 from gpucf.models.new_ratings import check_kind, checked_pairs
 from gpucf.models.predicting import predict_rows
 from gpucf.models.recommending import RESULT_COST
-from gpucf.models.search import Search
 from gpucf.serving_options import DEFAULT_LENGTH, EvaluationOptions
 
 if TYPE_CHECKING:
@@ -65,12 +64,16 @@ def evaluate(model: "Model", ratings: Ratings, options: EvaluationOptions) -> Re
 def as_table(report: Report) -> list[list[str]]:
     """A heading, then a row of text for each figure."""
     prefix = "baseline_"
-    baseline = {name.removeprefix(prefix): v for name, v in report.items() if name.startswith(prefix)}
+    baseline = {
+        name.removeprefix(prefix): v for name, v in report.items() if name.startswith(prefix)
+    }
     columns = {"model": report, "baseline": baseline}
     if report.get("unknown", {}).get("pairs"):
         columns |= {part: report[part] for part in ("known", "unknown")}
     columns |= {part: report[part] for part in ("untrained", "spread") if part in report}
-    names = [n for n, v in report.items() if isinstance(v, int | float) and not n.startswith(prefix)]
+    names = [
+        n for n, v in report.items() if isinstance(v, int | float) and not n.startswith(prefix)
+    ]
     rows = ([name, *(as_text(column.get(name)) for column in columns.values())] for name in names)
     return [["", *columns], *rows]
 
@@ -125,7 +128,7 @@ class Ranking:
     ) -> None:
         knowledge, self._recommender, self._n = model.knowledge, model._recommender(), n
         self._seen = self._recommender.skipped(include_seen=False)
-        self._by_popularity = Search.by_score(knowledge.item_counts, model)
+        self._item_counts = knowledge.item_counts
         self._rows, owners = knowledge.users.lookup(ratings.users.raw), ratings.user_rows()
         self._totals = np.bincount(owners[relevant], minlength=len(self._rows))
         self.activity = np.append(knowledge.user_counts, 0)[self._rows]
@@ -147,10 +150,10 @@ class Ranking:
         for run in seen.batches(seen.lengths(self._seen, self._rows[users]) + RESULT_COST * length):
             own, rows = users[run], self._rows[users[run]]
             skipped = seen.without(self._seen.take(rows), self._reopened.take(own))
-            listed = self._recommender.top(rows, length, allowed, skipped, len(users))
-            popular = self._by_popularity.top(None, length, allowed, skipped)
+            listed = self._recommender.top(rows, length, allowed, skipped, len(users)).rows
+            popular = popular_items(self._item_counts, length, allowed, skipped)
             wanted = self._hits.take(own), self._totals[own]
-            sums += [ranking_sums(lists.rows, *wanted) for lists in (listed, popular)]
+            sums += [ranking_sums(top, *wanted) for top in (listed, popular)]
         sums[:, 0] *= length / self._n  # a list that ends early has missed in its other places
         return {"ranked_users": len(users)} | _beside(ranking_names(self._n), *sums)
 

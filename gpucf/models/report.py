@@ -91,7 +91,10 @@ def _sections(model: "Model", ratings: Ratings | None) -> Iterator[str]:
     yield "<h2>Options</h2>"
     settled = model.knowledge.details
     given = model.options.items()
-    rows = [[name, settled.get(name, value) if value in (None, "auto") else value] for name, value in given]
+    rows = [
+        [name, settled.get(name, value) if value in (None, "auto") else value]
+        for name, value in given
+    ]
     yield _table([["option", "value"], *(row for row in rows if row[1] is not None)])
 
 

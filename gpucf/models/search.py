@@ -9,7 +9,7 @@ from gpucf import runtime
 from gpucf.backends.ranking_protocol import ItemLists, Ranker
 from gpucf.data.ids import IdMap
 from gpucf.resources import require_memory
-from gpucf.run_options import RunOptions
+from gpucf.run_options import DeviceOptions
 
 log = logging.getLogger("gpucf")
 WORTH_A_GPU = 5e10  # multiply-adds: about what a CPU gets through while CUDA starts
@@ -41,15 +41,15 @@ class Lists(NamedTuple):
 class Search:
     """Vectors to rank. Every device gives the same lists, so `auto` goes by the job's size."""
 
-    def __init__(self, vectors: np.ndarray, biases: np.ndarray, options: RunOptions) -> None:
+    def __init__(self, vectors: np.ndarray, biases: np.ndarray, options: DeviceOptions) -> None:
         self._vectors, self._biases = vectors, biases
         self._device, self._threads = options.device, options.threads
         self._rankers: dict[str, Ranker] = {}
 
     @classmethod
-    def by_score(cls, scores: np.ndarray, options: RunOptions) -> "Search":
+    def by_score(cls, scores: np.ndarray, options: DeviceOptions) -> "Search":
         """For one order that holds for everyone. Its `top` takes no vectors."""
-        on_cpu = RunOptions(device="cpu", threads=options.threads)
+        on_cpu = DeviceOptions(device="cpu", threads=options.threads)
         return cls(np.zeros((len(scores), 1), np.float32), scores.astype(np.float32), on_cpu)
 
     def top(
@@ -67,7 +67,7 @@ class Search:
         if device == "auto" and in_all * self._vectors.size < WORTH_A_GPU:
             device = "cpu"
         if device not in self._rankers:
-            backend = runtime.pick_backend(RunOptions(device=device, threads=self._threads))
+            backend = runtime.pick_backend(DeviceOptions(device=device, threads=self._threads))
             if device == "auto":
                 log.info("Ranking on %s (%s).", backend.name, backend.description)
             self._rankers[device] = backend.ranker(self._vectors, self._biases)

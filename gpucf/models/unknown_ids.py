@@ -31,7 +31,13 @@ class Known(NamedTuple):
 
 
 def check_unknown(
-    what: str, pairs: int, users: int, items: int, either: int, *, fate: str = "biases predict those"
+    what: str,
+    pairs: int,
+    users: int,
+    items: int,
+    either: int,
+    *,
+    fate: str = "biases predict those",
 ) -> None:
     """Of `pairs`, these many have an unknown user, an unknown item, and at least one of them."""
     if not either:

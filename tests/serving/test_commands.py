@@ -41,7 +41,9 @@ def test_predict_keeps_the_order_and_the_repeats(command, saved, tmp_path, monke
     status, out, err = command("predict", saved, pairs)
     assert (status, out.splitlines()[0]) == (0, "user,item,prediction")
     assert (column(out, "user"), column(out, "item")) == (users, items)
-    np.testing.assert_array_equal(np.float32(column(out, "prediction")), trained().predict(users, items))
+    np.testing.assert_array_equal(
+        np.float32(column(out, "prediction")), trained().predict(users, items)
+    )
     assert "25.0% name an unknown user" in err
 
 
@@ -53,7 +55,10 @@ def test_ids_come_back_exactly_but_formulas_stay_text(command, odd, tmp_path, na
     assert "--verbatim" in err
     assert set(column(command(*words, "--verbatim")[1], "item")) == {*ODD_IDS, *FORMULAS}
     command(*words, "--output", tmp_path / "out.parquet")
-    assert set(parquet.read_table(tmp_path / "out.parquet")["item"].to_pylist()) == {*ODD_IDS, *FORMULAS}
+    assert set(parquet.read_table(tmp_path / "out.parquet")["item"].to_pylist()) == {
+        *ODD_IDS,
+        *FORMULAS,
+    }
 
 
 def test_recommend_streams_every_user(command, saved, tmp_path, monkeypatch):
@@ -67,7 +72,9 @@ def test_recommend_streams_every_user(command, saved, tmp_path, monkeypatch):
         "rank": [1, 2, 3] * 300,
     }
     assert parquet.read_table(tmp_path / "top.parquet").to_pydict() == expected
-    assert column(command("recommend", saved, "-n", 3)[1], "item") == list(map(str, expected["item"]))
+    assert column(command("recommend", saved, "-n", 3)[1], "item") == list(
+        map(str, expected["item"])
+    )
 
 
 @pytest.mark.parametrize(
@@ -114,7 +121,9 @@ def test_titles_are_joined_and_stay_text(command, saved, tmp_path, content, flag
     (tmp_path / "titles").write_text(content, encoding="cp1252")
     words = "similar", saved, "--item", 5, "-n", 200, "--titles", tmp_path / "titles", *flags
     assert "--encoding" in command(*words)[2]
-    titles = {row["similar"]: row["title"] for row in table(command(*words, "--encoding", "cp1252")[1])}
+    titles = {
+        row["similar"]: row["title"] for row in table(command(*words, "--encoding", "cp1252")[1])
+    }
     assert (titles["1"], titles["2"], titles["3"], len(titles)) == ("Amélie, The", "'-30-", "", 119)
 
 
@@ -134,11 +143,15 @@ def test_update_may_replace_its_model(command, saved, tmp_path):
     np.testing.assert_equal(gpucf.load(saved).recommend(), expected.recommend())
 
 
-@pytest.mark.parametrize("name", ["predict", "evaluate", "update", "report", "recommend", "similar"])
+@pytest.mark.parametrize(
+    "name", ["predict", "evaluate", "update", "report", "recommend", "similar"]
+)
 def test_mistakes_give_one_message_and_harm_nothing(command, saved, test_file, tmp_path, name):
     def fails(message, model=saved, data=test_file, output=tmp_path / "old"):
         inputs = {"recommend": ["--ratings", data], "similar": []}.get(name, [data])
-        status, out, err = command(name, model, *inputs, *["--output", output] * (name != "evaluate"))
+        status, out, err = command(
+            name, model, *inputs, *["--output", output] * (name != "evaluate")
+        )
         assert status and not out and message in err.splitlines()[-1]
         assert (tmp_path / "old").read_text() == "yesterday"
 
@@ -158,7 +171,9 @@ def test_mistakes_give_one_message_and_harm_nothing(command, saved, test_file, t
 def test_the_report_stands_alone_and_keeps_text_as_text(command, kind, tmp_path):
     model = tmp_path / "<script>é.npz"
     trained(kind).save(model)
-    ratings = write_csv(tmp_path / "all.csv", *triples(kind), header="user,item" + ",rating" * (kind != "clicks"))
+    ratings = write_csv(
+        tmp_path / "all.csv", *triples(kind), header="user,item" + ",rating" * (kind != "clicks")
+    )
     assert command("report", model, ratings, "--output", tmp_path / "page.html")[0] == 0
     page = (tmp_path / "page.html").read_text()
     assert "&lt;script&gt;&#233;" in page

@@ -39,7 +39,11 @@ def test_known_and_unknown_ids_are_scored_apart():
     users[:30], items[30:50] = users[:30] + 1000, items[30:50] + 1000
     report = trained().evaluate(Ratings.from_arrays(users, items, values))
     predictions = trained().predict(users, items)
-    parts = (report, slice(None)), (report["unknown"], slice(50)), (report["known"], slice(50, None))
+    parts = (
+        (report, slice(None)),
+        (report["unknown"], slice(50)),
+        (report["known"], slice(50, None)),
+    )
     for scores, part in parts:
         pair = values[part], predictions[part]
         assert scores["pairs"] == len(values[part])
@@ -52,7 +56,9 @@ def test_known_and_unknown_ids_are_scored_apart():
 def test_it_repeats_the_score_that_training_reported(kind):
     model = trained(kind)
     report, name = model.evaluate(held_out(kind)), "precision_at_10" if kind == "clicks" else "rmse"
-    assert report[name] == pytest.approx(model.summary[f"test_{name}"], rel=1e-2 if kind == "clicks" else 1e-4)
+    assert report[name] == pytest.approx(
+        model.summary[f"test_{name}"], rel=1e-2 if kind == "clicks" else 1e-4
+    )
     assert report[f"baseline_{name}"] == pytest.approx(model.summary[f"baseline_{name}"], rel=1e-2)
     assert ("rmse" in report) == (kind != "clicks")
 
@@ -68,11 +74,15 @@ def test_training_pairs_are_named_and_kept_out_of_the_ranking(caplog):
 def test_a_list_longer_than_the_catalogue_misses_in_its_empty_places():
     report = trained().evaluate(held_out(), n=1000)
     assert report["recall_at_1000"] == 1
-    assert report["precision_at_1000"] == pytest.approx(len(held_out()) / report["ranked_users"] / 1000)
+    assert report["precision_at_1000"] == pytest.approx(
+        len(held_out()) / report["ranked_users"] / 1000
+    )
 
 
 def test_without_seen_lists_there_is_no_ranking():
-    rated, clicked = (m._knowing(m.knowledge.without_seen()) for m in map(trained, ("fpsgd", "clicks")))
+    rated, clicked = (
+        m._knowing(m.knowledge.without_seen()) for m in map(trained, ("fpsgd", "clicks"))
+    )
     assert "precision_at_10" not in rated.evaluate(held_out())
     with pytest.raises(DataError, match="--no-seen"):
         clicked.evaluate(held_out("clicks"))
@@ -95,7 +105,9 @@ def test_cross_validation_tests_each_rating_once_and_leaves_the_model_alone():
     assert model.knowledge is knowledge
     assert sum(fold["pairs"] for fold in report["folds"]) == len(ratings_of())
     errors = [fold["rmse"] for fold in report["folds"]]
-    assert (report["rmse"], report["spread"]["rmse"]) == pytest.approx((np.mean(errors), np.std(errors, ddof=1)))
+    assert (report["rmse"], report["spread"]["rmse"]) == pytest.approx(
+        (np.mean(errors), np.std(errors, ddof=1))
+    )
     with pytest.raises(OptionError, match="either"):
         model.cross_validate(ratings_of(), folds=3, split="time")
 

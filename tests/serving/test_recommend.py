@@ -30,7 +30,10 @@ def test_lists_are_the_best_unseen_items_and_scores_are_predictions(kind):
 
 def test_one_many_and_all_agree_after_loading_on_any_device(kind, device, tmp_path):
     trained(kind).save(tmp_path / "model.npz")
-    model, (items, scores) = gpucf.load(tmp_path / "model.npz", device=device), trained(kind).recommend()
+    model, (items, scores) = (
+        gpucf.load(tmp_path / "model.npz", device=device),
+        trained(kind).recommend(),
+    )
     rows = [5, 2, 5, 200]
     np.testing.assert_equal(model.recommend(model.user_ids[rows]), (items[rows], scores[rows]))
     np.testing.assert_equal(model.recommend(str(model.user_ids[5])), (items[5], scores[5]))
@@ -48,8 +51,14 @@ def test_allow_and_deny_narrow_the_list():
     model = trained()
     ranked = model.recommend(3, n=1000)[0].tolist()
     assert len(ranked) == 120 - np.count_nonzero(triples()[0] == 3)
-    assert model.recommend(3, n=3, deny={ranked[1], "unheard of"})[0].tolist() == [ranked[0], *ranked[2:4]]
-    assert model.recommend(3, allow=map(str, ranked[9:5:-1]), deny=ranked[7])[0].tolist() == [ranked[6], *ranked[8:10]]
+    assert model.recommend(3, n=3, deny={ranked[1], "unheard of"})[0].tolist() == [
+        ranked[0],
+        *ranked[2:4],
+    ]
+    assert model.recommend(3, allow=map(str, ranked[9:5:-1]), deny=ranked[7])[0].tolist() == [
+        ranked[6],
+        *ranked[8:10],
+    ]
     with pytest.raises(DataError, match="allow list"):
         model.recommend(3, allow=[])
 
@@ -77,14 +86,23 @@ def test_an_unknown_user_gets_the_general_list_and_is_reported(kind, caplog):
 
 def test_ids_with_only_held_out_ratings_are_unknown_but_keep_their_seen_items():
     users, items, values = triples()
-    users, items = np.append(users, [999, 0]), np.append(items, [trained().recommend("new")[0][0], 777])
+    users, items = (
+        np.append(users, [999, 0]),
+        np.append(items, [trained().recommend("new")[0][0], 777]),
+    )
     ratings = gpucf.Ratings.from_arrays(users, items, np.append(values, [5, 5]))
-    seed = next(s for s in range(999) if not {999, 777} & set(np.ravel(ratings.split(0.3, s)[0].to_arrays()[:2])))
+    seed = next(
+        s
+        for s in range(999)
+        if not {999, 777} & set(np.ravel(ratings.split(0.3, s)[0].to_arrays()[:2]))
+    )
     model = KINDS["fpsgd"]()
     model.seed = seed
     model.fit(ratings, test_size=0.3)
     general = model.recommend("new", n=200)[0].tolist()
-    assert model.recommend(999, n=200)[0].tolist() == [item for item in general if item != items[-2]]
+    assert model.recommend(999, n=200)[0].tolist() == [
+        item for item in general if item != items[-2]
+    ]
     assert 777 not in [*general, *model.recommend(1, n=200)[0], *model.similar_items(1, n=200)[0]]
 
 

@@ -36,7 +36,9 @@ def test_newcomers_are_learnt_and_nothing_else_moves(kind, side):
         assert warm["ndcg_at_10"] > 1.2 * cold["ndcg_at_10"]
     else:
         assert warm["rmse"] < min(0.9 * cold["rmse"], warm["baseline_rmse"])
-        assert model.knowledge.user_counts.sum() == model.knowledge.item_counts.sum() == len(train[0])
+        assert (
+            model.knowledge.user_counts.sum() == model.knowledge.item_counts.sum() == len(train[0])
+        )
 
 
 @pytest.mark.parametrize("kind", RATED)
@@ -93,7 +95,9 @@ def test_held_out_pairs_that_are_folded_in_count_as_trained_on(tmp_path):
     chosen = np.arange(len(test)) % 3 == 0
     model.update(test.select(chosen)).update(Ratings.from_arrays(["a", 1], [1, "b"], [3, 3]))
     model.save(tmp_path / "model.npz")
-    np.testing.assert_array_equal(gpucf.load(tmp_path / "model.npz").knowledge.trained_on(test), chosen)
+    np.testing.assert_array_equal(
+        gpucf.load(tmp_path / "model.npz").knowledge.trained_on(test), chosen
+    )
     model.save(tmp_path / "private.npz", seen=False)
     private = gpucf.load(tmp_path / "private.npz").update(test).knowledge
     assert (private.seen, private.folded, private.split) == (None, None, None)
