@@ -42,7 +42,7 @@ def resource_report(file, constants, architecture):
         program = nvrtc.createProgram(text, Path(file).name, [], [])
         try:
             nvrtc.compileProgram(program, options)
-            path.write_text(nvrtc.getProgramLog(program))
+            path.write_text(nvrtc.getProgramLog(program).rstrip("\0"))
         except nvrtc.NVRTCError:
             pytest.fail(nvrtc.getProgramLog(program), pytrace=False)
         finally:

@@ -4,6 +4,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gpucf.backends.cuda import probe
 from gpucf.backends.cuda.sources import compile_options, source_text
 from gpucf.errors import SetupError
@@ -12,6 +14,14 @@ from gpucf.resources import require_memory
 WARP = 32
 THREADS = 256  # per block, for kernels that have no reason to choose
 _DEFAULT_SHARED_BYTES = 48 * 1024
+
+
+def struct(*fields: np.generic) -> np.ndarray:
+    """A C struct of these NumPy scalars, to be passed to a kernel by value."""
+    layout = np.dtype(
+        [(f"f{place}", field.dtype) for place, field in enumerate(fields)], align=True
+    )
+    return np.array([fields], layout)
 
 
 class Kernel:
@@ -43,7 +53,7 @@ class Kernel:
 
     def over_threads(self, tasks: int, *arguments: object) -> None:
         """Launch a grid-stride loop in which a thread takes one of `tasks` at a time."""
-        blocks = min(-(-tasks // THREADS), self._gpu.resident_threads // THREADS)
+        blocks = min(-(-int(tasks) // THREADS), self._gpu.resident_threads // THREADS)
         self.launch(blocks, THREADS, *arguments)
 
     def over_warps(self, tasks: int, *arguments: object) -> None:
@@ -68,7 +78,8 @@ class Gpu:
             ) from error
         limits = self.device.attributes
         self.multiprocessors: int = limits["MultiProcessorCount"]
-        self.resident_threads: int = self.multiprocessors * limits["MaxThreadsPerMultiProcessor"]
+        self.threads_per_multiprocessor: int = limits["MaxThreadsPerMultiProcessor"]
+        self.resident_threads = self.multiprocessors * self.threads_per_multiprocessor
         self.shared_bytes: int = limits["MaxSharedMemoryPerBlockOptin"]
         self.compile_seconds = 0.0
         self._modules: dict[tuple[object, ...], Any] = {}
@@ -86,6 +97,15 @@ class Gpu:
             self._kernels[file, options, name] = Kernel(self, function)
             self.compile_seconds += time.perf_counter() - started
         return self._kernels[file, options, name]
+
+    def upload(self, array: np.ndarray) -> np.ndarray:
+        # cupy.asarray would first pin a second host copy of the whole array, and keep it.
+        uploaded = self.xp.empty(array.shape, array.dtype)
+        uploaded.set(np.asarray(array, order="C"))
+        return uploaded
+
+    def download(self, array: np.ndarray) -> np.ndarray:
+        return self.xp.asnumpy(array)
 
     def free_memory(self) -> int:
         """Bytes that can still be allocated, those that CuPy's pool holds idle included."""

@@ -134,8 +134,8 @@ namespace emulator::maths {
 UNARY(sqrt) UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log1p) UNARY(tanh)
 UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(rint)
 BINARY(fmin) BINARY(fmax) BINARY(pow) BINARY(copysign)
-inline float fmaf(float x, float y, float z) { return x * y + z; }
-inline double fma(double x, double y, double z) { return x * y + z; }
+inline float fmaf(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
+inline double fma(double x, double y, double z) { return __builtin_fma(x, y, z); }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline float __expf(float x) { return expf(x); }
 inline float __logf(float x) { return logf(x); }

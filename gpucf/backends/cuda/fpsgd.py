@@ -1,0 +1,124 @@
+"""Launches FPSGD's kernels: kernels/sgd.cu and kernels/factors.cu."""
+
+import math
+
+import numpy as np
+
+from gpucf.backends.cuda import statistics
+from gpucf.backends.cuda.blocking import BYTES_PER_RATING, Blocks, cut_blocks
+from gpucf.backends.cuda.gpu import Gpu, struct
+from gpucf.backends.cuda.grid import Grid, plan_grid
+from gpucf.backends.cuda.tuning import Tuning
+from gpucf.backends.fpsgd_protocol import Layout, Pace, Side, UpdateRule
+from gpucf.data.matrix import RatingMatrix
+
+_TERMS_BYTES = 16  # TileTerms
+_RESERVED_SHARED_BYTES = 3 * 1024  # what each further block of a multiprocessor needs for itself
+_SCORE_LANES = 8
+
+
+class CudaFactorKernels:
+    def __init__(self, gpu: Gpu, rule: UpdateRule, tuning: Tuning | None = None) -> None:
+        self.gpu, self.rule = gpu, rule
+        self.tuning = tuning or Tuning.default(rule.factors)
+        self.width = self.tuning.width(rule.factors)
+        self.slot_bytes = 4 * self.width + _TERMS_BYTES
+        self.train_round = gpu.kernel("sgd.cu", "train_round", **self.tuning.constants(rule))
+
+    def blocked_bytes(self, ratings: int, users: int) -> int:
+        # CuPy's pool may be unable to reuse the sort's spare keys for the runs.
+        return (BYTES_PER_RATING + 8) * ratings + 8 * users + 2**26
+
+    def block(
+        self, matrix: RatingMatrix, layout: Layout, shift: float, scale: float, key: int
+    ) -> "CudaBlockedRatings":
+        gpu, sharing = self.gpu, self.tuning.blocks_per_multiprocessor
+        counts = np.diff(gpu.download(matrix.offsets))[layout.user_order]
+        room = self.train_round.max_shared_bytes - (sharing - 1) * _RESERVED_SHARED_BYTES
+        capacity = room // sharing // self.slot_bytes
+        grid = plan_grid(counts, layout, gpu.multiprocessors * sharing, capacity, self.tuning)
+        longest_row = int(counts.max(initial=0))
+        blocks = cut_blocks(gpu, matrix, layout, grid, longest_row, shift, scale, key)
+        extremes = statistics.value_summary(gpu, matrix)[2:] if len(matrix) else (shift,)
+        largest_value = max(abs(value - shift) / scale for value in extremes)
+        return CudaBlockedRatings(self, grid, blocks, _fixed_point_unit(largest_value))
+
+    def randomise(self, factors: np.ndarray, keys: np.ndarray, low: float, high: float) -> None:
+        shape = len(factors), self.width, int(self.rule.factors)
+        self.gpu.kernel("factors.cu", "randomise").over_warps(
+            len(factors), factors, keys, *shape, float(low), float(high - low)
+        )
+
+    def scores(
+        self, users: Side, items: Side, user_positions: np.ndarray, item_positions: np.ndarray
+    ) -> np.ndarray:
+        pairs = len(user_positions)
+        scores = self.gpu.xp.empty(pairs, np.float32)
+        self.gpu.kernel("factors.cu", "score_pairs").over_threads(
+            pairs * _SCORE_LANES,
+            *users,
+            *items,
+            self.width,
+            user_positions,
+            item_positions,
+            pairs,
+            scores,
+        )
+        return scores
+
+
+class CudaBlockedRatings:
+    def __init__(self, kernels: CudaFactorKernels, grid: Grid, blocks: Blocks, unit: float) -> None:
+        self.kernels, self.grid, self.blocks, self.unit = kernels, grid, blocks, unit
+        gpu = kernels.gpu
+        self._tile_starts = gpu.upload(grid.tile_starts)
+        self._tile_positions = gpu.upload(grid.tile_positions)
+        self._hot_shares = gpu.upload(grid.hot_shares)
+        self._locks = gpu.xp.zeros(grid.stripes, np.int32)
+        self._tile_bytes = int(np.diff(grid.tile_starts).max(initial=0)) * kernels.slot_bytes
+
+    def train(self, users: Side, items: Side, part: int, pace: Pace) -> float:
+        gpu, tuning, grid = self.kernels.gpu, self.kernels.tuning, self.grid
+        first, end = grid.part_tiles[part : part + 2].tolist()
+        tiles = end - first
+        rounds = min(math.ceil(tiles / grid.workers), tuning.max_rounds)
+        tickets, loss = gpu.xp.zeros(rounds, np.int32), gpu.xp.zeros(1, np.float64)
+        block_runs, *runs = self.blocks
+        for round_number in range(rounds):
+            self.kernels.train_round.launch(
+                min(grid.workers, tiles),
+                min(tuning.threads, gpu.threads_per_multiprocessor),
+                *users,
+                *items,
+                self._tile_starts[first:],
+                self._tile_positions,
+                self._hot_shares[first:],
+                block_runs[first * grid.stripes :],
+                *runs,
+                self._locks,
+                tickets,
+                loss,
+                self._step_argument(pace),
+                np.uint64(pace.key),
+                *map(np.int32, (tiles, grid.stripes, round_number, rounds)),
+                shared_bytes=self._tile_bytes,
+            )
+        return loss.item()
+
+    def _step_argument(self, pace: Pace) -> np.ndarray:
+        rule = self.kernels.rule
+        # Without signs or biases, all users' factors point one way and their slopes add up.
+        are_aligned = rule.non_negative or pace.bias_rate == 0
+        fastest = max(pace.rate * (4 if are_aligned else 1), pace.bias_rate, 1e-6)
+        fields = (
+            *(pace.rate, pace.bias_rate, *pace.user_decay, *pace.item_decay, pace.intercept),
+            *(pace.rate * rule.l1, self.unit, 1 / self.unit),
+            self.kernels.tuning.stale_rate / fastest,
+        )
+        return struct(*map(np.float32, fields))
+
+
+def _fixed_point_unit(largest_value: float) -> float:
+    """A power of two, 2^30 of which lie well above any factor that could fit such a value."""
+    limit = max(64, 8 * math.sqrt(largest_value))
+    return 2.0 ** (math.ceil(math.log2(limit)) - 30)

@@ -1,0 +1,43 @@
+"""The SGD kernel's settings. The defaults come from reasoning; bench/gpu_check.py sweeps them."""
+
+from dataclasses import dataclass
+
+from gpucf.backends.fpsgd_protocol import UpdateRule
+
+
+@dataclass(frozen=True)
+class Tuning:
+    lanes: int  # that share one rating: 8, 16 or 32
+    threads: int  # in a CUDA block
+    prefetch: bool  # load the next user's row while this one trains
+    blocks_per_multiprocessor: int = 1
+    stripes_per_worker: float = 1.5  # more make a free stripe likelier, and the blocks smaller
+    block_ratings: int = 512  # small data gets fewer workers, to keep blocks about this large
+    max_rounds: int = 4  # visits to each tile in an epoch, when tiles outnumber workers
+    stale_rate: float = 0.5  # the most that the rates of one item's concurrent updates sum to
+
+    @classmethod
+    def default(cls, factors: int) -> "Tuning":
+        """The widest group that adds no padding, and as many threads as have registers."""
+        lanes = {1: 8, 2: 16, 3: 8}.get(-(-factors // 32), 32)
+        lane_quads = -(-factors // (4 * lanes))
+        threads = 768 if lane_quads == 1 else 512 if lane_quads <= 6 else 256
+        if (lanes, lane_quads) == (32, 1):
+            threads = 1024
+        return cls(lanes, threads, prefetch=True)
+
+    def width(self, factors: int) -> int:
+        return factors + -factors % (4 * self.lanes)
+
+    def constants(self, rule: UpdateRule) -> dict[str, int | str]:
+        """The macros of kernels/sgd.cu."""
+        return {
+            "WIDTH": self.width(rule.factors),
+            "LANES": self.lanes,
+            "LOSS": rule.loss.replace("-", "_"),
+            "HAS_L1": rule.l1 != 0,
+            "NON_NEGATIVE": rule.non_negative,
+            "PREFETCH": self.prefetch,
+            "THREADS": self.threads,
+            "BLOCKS_PER_MULTIPROCESSOR": self.blocks_per_multiprocessor,
+        }

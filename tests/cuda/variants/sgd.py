@@ -1,0 +1,12 @@
+from gpucf.backends.cuda.tuning import Tuning
+from gpucf.backends.fpsgd_protocol import UpdateRule
+from gpucf.jit.losses import LOSSES
+
+# The widths at which a lane has the most to hold for its block's size, and every other option.
+RULES = [
+    *(UpdateRule(factors) for factors in (64, 96, 128, 768, 1024)),
+    *(UpdateRule(32, loss) for loss in LOSSES),
+    UpdateRule(128, "kl", l1=0.1, non_negative=True),
+]
+
+VARIANTS = [("sgd.cu", Tuning.default(rule.factors).constants(rule)) for rule in RULES]
