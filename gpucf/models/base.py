@@ -82,7 +82,7 @@ class Model(TrainingOptions, RunOptions, ABC):
                 f"{getattr(warm_start, 'algorithm', repr(warm_start))}. Leave it out, or choose "
                 "its algorithm. In Python, open a file with gpucf.load."
             )
-        previous = warm_start and warm_start.knowledge
+        previous = None if warm_start is None else warm_start.knowledge
         self._knowledge = run_fit(
             self._fit, self, self.seed, ratings, validation, test, test_size, on_epoch, previous
         )

@@ -52,7 +52,8 @@ class Knowledge:
     details: dict[str, Any]  # what training settled
     history: list[Epoch]
     summary: dict[str, Any]  # what `train --json` prints
-    folded: Seen | None = None  # pairs on the split's held-out side that `update` has since learnt
+    # Pairs on the split's held-out side that `update` has since learnt.
+    folded: Seen | None = dataclasses.field(default=None, kw_only=True)
 
     @property
     def objective(self) -> Objective:

@@ -15,6 +15,7 @@ from gpucf.models.new_ratings import require_ratings
 if TYPE_CHECKING:
     from gpucf.models.base import Model
 
+FACTS = ("ratings", "users", "items", "epochs", "device", "ranks")
 HEAD = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -50,8 +51,7 @@ def _sections(model: "Model", ratings: Ratings | None) -> Iterator[str]:
     from gpucf.models import report_charts as charts
 
     summary = model.summary
-    facts = ("ratings", "users", "items", "epochs", "device", "ranks")
-    facts = tuple(name for name in facts if name in summary)
+    facts = [name for name in FACTS if name in summary]
     yield _table([["algorithm", *facts], [model.algorithm, *(summary[name] for name in facts)]])
     if updates := summary.get("updates"):
         total = sum(update["ratings"] for update in updates)
