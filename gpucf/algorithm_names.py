@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from gpucf.coclustering_options import CoClusteringOptions
 from gpucf.options import FPSGDOptions, TrainingOptions
 
 
@@ -12,4 +13,5 @@ class Algorithm(NamedTuple):
 
 ALGORITHMS = {
     "fpsgd": Algorithm("FPSGD", FPSGDOptions),
+    "coclustering": Algorithm("CoClustering", CoClusteringOptions),
 }

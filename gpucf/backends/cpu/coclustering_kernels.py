@@ -154,3 +154,22 @@ def find_cheapest(costs: np.ndarray, clusters: int, labels: np.ndarray) -> None:
             best = cluster if cost < least else best
             least = min(least, cost)
         labels[row] = best
+
+
+@kernel
+def sum_pairs(
+    user_tables: np.ndarray,
+    item_tables: np.ndarray,
+    user_labels: np.ndarray,
+    item_labels: np.ndarray,
+    users: np.ndarray,
+    items: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    """Tables are [rows, starts, the other side's clusters], and labels [rows, starts]."""
+    for n in range(len(scores)):
+        user, item, score = users[n], items[n], ZERO
+        for start in range(uint64(user_labels.shape[1])):
+            score += user_tables[user, start, item_labels[item, start]]
+            score += item_tables[item, start, user_labels[user, start]]
+        scores[n] = score
