@@ -14,6 +14,7 @@ from gpucf.data.matrix import RatingMatrix
 
 TILE = 16  # candidates that are scored together; tables are padded to a multiple
 FLOOR = 1e-6  # the least mean under I-divergence, where means are ratios to the baseline
+LEAST_ENTRY = 1e-37  # of a table under I-divergence, so that its logarithm is finite
 
 # The last axis of all sums. A rating a adds (a - b, 1), or under I-divergence (a, b).
 TOTAL, WEIGHT = range(2)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy import float32, uint64
 
-from gpucf.backends.coclustering_protocol import FLOOR, TILE, TOTAL, WEIGHT, Detail
+from gpucf.backends.coclustering_protocol import FLOOR, LEAST_ENTRY, TILE, TOTAL, WEIGHT, Detail
 from gpucf.jit.compiler import helper, kernel
 from gpucf.jit.cluster_cells import pair
 from gpucf.jit.vectors import load, store
@@ -122,7 +122,8 @@ def fill_table(
             target, offset = targets[label, cluster], offsets[label, cluster]
             mean = (total + shrinkage * target) / (weight + shrinkage) if weight > 0 else target
             if multiplies:
-                table[row, cluster] = level * max(mean, float32(FLOOR)) * offset
+                entry = level * max(mean, float32(FLOOR)) * offset
+                table[row, cluster] = max(entry, float32(LEAST_ENTRY))
             else:
                 table[row, cluster] = level + (mean + offset)
 

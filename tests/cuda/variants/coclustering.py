@@ -1,0 +1,1 @@
+VARIANTS = [("coclustering.cu", {"MULTIPLIES": multiplies}) for multiplies in (0, 1)]
