@@ -30,7 +30,7 @@ def plan(user_stripes: int, item_stripes: range, key: int, dynamic: bool) -> Sch
     """A random Latin rectangle, or for the dynamic schedule any random order."""
     random = np.random.default_rng(key)
     rows = random.permutation(user_stripes)
-    columns = user_stripes + random.permutation(item_stripes)
+    columns = user_stripes + item_stripes.start + random.permutation(len(item_stripes))
     few, many = sorted((rows, columns), key=len)
     diagonals = (random.permutation(len(many))[:, None] + np.arange(len(few))) % len(many)
     blocks = np.sort(np.stack(np.broadcast_arrays(few, many[diagonals]), -1).reshape(-1, 2))
