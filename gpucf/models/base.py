@@ -47,13 +47,13 @@ class Model(TrainingOptions, RunOptions, ABC):
     def _predict_rows(self, user_rows: np.ndarray, item_rows: np.ndarray) -> np.ndarray:
         """float32 predictions for uint32 rows that all have training ratings."""
 
+    @abstractmethod
     def _bilinear(self) -> Bilinear:
         """The model as a bilinear form. It must be made from `knowledge` and cache nothing."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _fold_in(self, batch: FoldIn) -> Arrays:
         """`batch.arrays` after the new ratings. `knowledge` has the other side; leave it be."""
-        raise NotImplementedError
 
     def _predict_unknown(self, user_rows: np.ndarray, item_rows: np.ndarray) -> np.ndarray:
         """float32 predictions for pairs in which a row, or both, is -1."""

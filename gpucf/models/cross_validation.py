@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("gpucf")
 FOLDS, TEST_SIZE = 5, 0.1
+FOLD_SALT = 0xF01DF01D  # one side of a split by the same seed would leave some folds empty
 
 
 def cross_validate(
@@ -30,7 +31,7 @@ def cross_validate(
     require_ratings(ratings)
     seed, threads = model.seed, model.threads
     if not (split or test_size):
-        parts = ratings.folds(folds or FOLDS, seed, threads=threads)
+        parts = ratings.folds(folds or FOLDS, seed ^ FOLD_SALT, threads=threads)
     elif folds:
         raise OptionError(
             "Give either folds (--folds), or split (--split) and test_size (--test-size)."

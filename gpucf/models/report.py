@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from html import escape
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from gpucf.data.ratings import Ratings
 from gpucf.errors import DataError, SetupError
 from gpucf.files import PathLike, replacing
@@ -87,6 +89,8 @@ def _sections(model: "Model", ratings: Ratings | None) -> Iterator[str]:
         yield _image(charts.time_spent(seconds), "seconds by stage")
     if (means := getattr(model, "block_means", None)) is not None:
         yield "<h2>Block means</h2>"
+        means = np.where(getattr(model, "block_counts", 1) > 0, means, np.nan)
+        yield _text("The mean training rating of each block. An empty block is white.")
         yield _image(charts.heat_map(means), "block means by user cluster and item cluster")
     yield "<h2>Options</h2>"
     settled = model.knowledge.details

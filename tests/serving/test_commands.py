@@ -49,7 +49,7 @@ def test_predict_keeps_the_order_and_the_repeats(command, saved, tmp_path, monke
 
 @pytest.mark.parametrize("name", ["predict", "recommend", "similar"])
 def test_ids_come_back_exactly_but_formulas_stay_text(command, odd, tmp_path, name):
-    words = name, odd, *[tmp_path / "pairs.parquet"] * (name == "predict")
+    words = name, odd, *([tmp_path / "pairs.parquet"] if name == "predict" else ["-n", 20])
     _, out, err = command(*words)
     assert set(column(out, "item")) == {*ODD_IDS, *("'" + text for text in FORMULAS)}
     assert "--verbatim" in err

@@ -21,10 +21,12 @@ def test_lists_are_the_best_unseen_items_and_scores_are_predictions(kind):
     users = np.repeat(model.user_ids, 7)
     np.testing.assert_allclose(scores.ravel(), model.predict(users, items.ravel()), atol=2e-5)
 
+    user_rows, item_rows = model.knowledge.users.lookup, model.knowledge.items.lookup
     expected, (seen_users, seen_items) = all_scores(model), triples(kind)[:2]
-    expected[np.searchsorted(model.user_ids, seen_users), seen_items] = -np.inf
+    expected[user_rows(seen_users), item_rows(seen_items)] = -np.inf
     known = model.knowledge.user_counts > 0
-    listed = np.take_along_axis(expected, items, axis=1)
+    expected[:, model.knowledge.item_counts == 0] = -np.inf
+    listed = np.take_along_axis(expected, item_rows(items.ravel()).reshape(-1, 7), axis=1)
     np.testing.assert_allclose(listed[known], -np.sort(-expected)[known, :7], atol=1e-5)
 
 
