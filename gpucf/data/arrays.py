@@ -3,6 +3,7 @@
 Arrow's own conversions import pandas wherever it is installed, which takes half a second.
 """
 
+import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,11 +19,38 @@ def frozen(array: np.ndarray, dtype: Any = None) -> np.ndarray:
 
 def narrowed(array: np.ndarray) -> np.ndarray:
     """The same numbers in the smallest unsigned type that holds them, if there is one."""
-    if len(array) and array.min() >= 0 and array.max() < 2**32:
-        small = array.astype(np.min_scalar_type(int(array.max())))
+    if len(array) and array.min() >= 0 and (most := array.max()) < 2**32:
+        small = array.astype(np.min_scalar_type(int(most)))
         if array.dtype.kind != "f" or np.array_equal(small, array):
             return small
     return array
+
+
+class Store:
+    """Keeps many small arrays in few bytes, and in slabs that go back to the system when freed.
+
+    Small allocations would stay in the heap, and count towards the memory of training.
+    """
+
+    _SLAB = 40 << 20  # above the size up to which malloc may keep what is freed
+
+    def __init__(self) -> None:
+        self._free = np.empty(0, np.uint8)
+        self._used = 0
+        self._lock = threading.Lock()
+
+    def keep(self, array: np.ndarray) -> np.ndarray:
+        array = narrowed(array)
+        size = -(-array.nbytes // 64) * 64
+        with self._lock:
+            self._used += size
+            if size > len(self._free):
+                is_small = self._used < 1 << 22
+                self._free = np.empty(size if is_small else max(size, self._SLAB), np.uint8)
+            room, self._free = self._free[: array.nbytes], self._free[size:]
+        kept = room.view(array.dtype)
+        kept[:] = array
+        return kept
 
 
 def from_arrow(array: Any, dtype: Any) -> np.ndarray:

@@ -12,14 +12,37 @@ _STEP = 1 << 16
 u64 = np.uint64
 
 
+@helper
+def _word(data: np.ndarray, at: np.uint64) -> np.uint64:
+    word = u64(0)
+    for byte in range(8):  # compiles to one load
+        word |= u64(data[at + u64(byte)]) << u64(8 * byte)
+    return word
+
+
+@helper
+def _short_number(word: np.uint64, length: np.uint64) -> tuple[np.uint64, bool]:
+    """Up to eight digits at once, since a loop of varying length costs a mispredicted branch."""
+    digits = (word ^ u64(0x3030303030303030)) << (u64(64) - u64(8) * length)
+    good = (digits | digits + u64(0x0606060606060606)) & u64(0xF0F0F0F0F0F0F0F0) == u64(0)
+    digits = (digits * u64(10) + (digits >> u64(8))) & u64(0x00FF00FF00FF00FF)
+    digits = (digits * u64(100) + (digits >> u64(16))) & u64(0x0000FFFF0000FFFF)
+    return (digits * u64(10000) + (digits >> u64(32))) & u64(0xFFFFFFFF), good
+
+
 @kernel
 def _parse_integers(
     offsets: np.ndarray, data: np.ndarray, numbers: np.ndarray, plain: np.ndarray
-) -> int:
-    """Find the strings that are an int64 as Python prints it, and return how many there are."""
-    found = 0
+) -> None:
+    """Find the strings that are an int64 as Python prints it."""
     for row in range(len(numbers)):
         start, stop = u64(offsets[row]), u64(offsets[row + 1])
+        if start < stop <= start + u64(8) <= u64(len(data)):
+            word = _word(data, start)
+            number, good = _short_number(word, stop - start)
+            if good & ((word & u64(255) != u64(48)) | (stop - start == u64(1))):
+                numbers[row], plain[row] = number, True
+                continue
         negative = stop > start and data[start] == 45
         start += u64(negative)
         good = start < stop <= start + u64(19)
@@ -33,8 +56,6 @@ def _parse_integers(
             good &= number <= u64(2**63 - 1) + u64(negative)
         numbers[row] = -np.int64(number) if negative else np.int64(number)
         plain[row] = good
-        found += good
-    return found
 
 
 def plain_integers(text: Text) -> tuple[np.ndarray, np.ndarray]:
@@ -49,14 +70,6 @@ def integers_if_plain(ids: IdColumn) -> IdColumn:
         numbers, plain = plain_integers(ids)
         return numbers if plain.all() else ids
     return ids
-
-
-@helper
-def _word(data: np.ndarray, at: np.uint64) -> np.uint64:
-    word = u64(0)
-    for byte in range(8):  # compiles to one load
-        word |= u64(data[at + u64(byte)]) << u64(8 * byte)
-    return word
 
 
 @kernel

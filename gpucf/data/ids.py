@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpucf.data.arrays import Text, from_arrow, frozen, narrowed, to_arrow
+from gpucf.data.arrays import Store, Text, from_arrow, frozen, to_arrow
 from gpucf.data.columns import BadValueError, IdColumn, as_ids, id_text, refuse_any
 from gpucf.data.id_table import IdTable, hash_ids, integers_if_plain, plain_integers
 from gpucf.errors import DataError
@@ -195,15 +195,16 @@ class IdPiece:
 class IdCollector:
     """Builds an `IdMap` from pieces of a column, which threads may add in any order."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, store: Store | None = None) -> None:
+        self._name, self._store = name, store or Store()
         self._table = IdTable()
         self._lock = threading.Lock()
 
-    def add(self, ids: IdColumn, first_position: int = 0) -> IdPiece:
+    def add(self, ids: IdColumn, first_position: int = 0, copy: bool = False) -> IdPiece:
+        copy |= isinstance(ids, Text)
         ids = integers_if_plain(ids)
         if not isinstance(ids, Text):
-            return IdPiece(narrowed(ids) if ids.itemsize > 4 else ids, from_table=False)
+            return IdPiece(self._store.keep(ids) if copy else ids, from_table=False)
         lengths = np.diff(ids.offsets)
         try:
             refuse_any(lengths == 0, f"the {self._name} is empty")
@@ -216,7 +217,7 @@ class IdCollector:
         with self._lock:
             codes = self._table.add(ids)
             self._check_count(self._table.count)
-        return narrowed(codes)
+        return self._store.keep(codes)
 
     def _check_count(self, count: int) -> None:
         if count > MOST_IDS:

@@ -77,7 +77,7 @@ class Ratings:
 
         def pack(start: int) -> Packed:
             parts: list[Any] = [_cut(column, start) for column in columns.values()]
-            return collector.pack(Batch(*parts), start, shrink=False)
+            return collector.pack(Batch(*parts), start, copy=False)
 
         packed = run_tasks(pack, range(0, lengths["users"], PIECE), threads)
         ratings = cls.from_triples(collector.finish(packed, threads), duplicates, threads)

@@ -87,7 +87,7 @@ def roles_named(names: Sequence[str]) -> int:
     return sum(bool(_matches(role, names)) for role in _NAMES)
 
 
-def _best(role: str, names: Sequence[str]) -> list[int]:
+def best_named(role: str, names: Sequence[str]) -> list[int]:
     """As `_matches`, but movie_id wins over movie_title."""
     found = _matches(role, names)
     labels = [at for at in found if re.search("(name|title)$", _plain(names[at]))]
@@ -112,7 +112,7 @@ def refuse_wide(place: str, width: int) -> DataError:
 
 
 def roles_by_name(place: str, names: Sequence[str], pairs_only: bool) -> Roles:
-    found = {role: _best(role, names) for role in _NAMES}
+    found = {role: best_named(role, names) for role in _NAMES}
     needed = ("user", "item") if pairs_only else ("user", "item", "rating")
     for role in needed:
         if len(found[role]) > 1:
@@ -192,7 +192,7 @@ def roles_as_given(
     value, time = [*rest, None, None][:2]
     if len(rest) == 1 and value is not None and names:
         # Naming three columns must not silently change which duplicate is the latest.
-        time = next((at for at in _best("time", names) if at not in (user, item, value)), None)
+        time = next((at for at in best_named("time", names) if at not in (user, item, value)), None)
     roles = Roles(user, item, value, time)
     if len(set(roles.positions())) < len(roles.positions()):
         raise DataError(f"{place}: columns (--columns) names one column twice.")

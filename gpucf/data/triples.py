@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from gpucf.data.arrays import narrowed
+from gpucf.data.arrays import Store
 from gpucf.data.columns import IdColumn
 from gpucf.data.ids import IdCollector, IdMap, IdPiece
 from gpucf.data.sorting import Piece
@@ -74,16 +74,18 @@ class TripleCollector:
     """Any thread may `pack`; `finish` is given the results in input order."""
 
     def __init__(self) -> None:
-        self._users, self._items = IdCollector("user id"), IdCollector("item id")
+        self._store = Store()
+        self._users = IdCollector("user id", self._store)
+        self._items = IdCollector("item id", self._store)
 
-    def pack(self, batch: Batch, first_position: int = 0, shrink: bool = True) -> Packed:
-        """Views of arrays that stay in memory anyway gain nothing from `shrink`."""
+    def pack(self, batch: Batch, first_position: int = 0, copy: bool = True) -> Packed:
+        """Views of arrays that stay in memory anyway need no `copy`."""
         values, times = (
-            narrowed(column) if shrink and column is not None else column
+            self._store.keep(column) if copy and column is not None else column
             for column in (batch.values, batch.times)
         )
-        users = self._users.add(batch.users, first_position)
-        return Packed(users, self._items.add(batch.items, first_position), values, times)
+        users = self._users.add(batch.users, first_position, copy)
+        return Packed(users, self._items.add(batch.items, first_position, copy), values, times)
 
     def finish(self, packed: list[Packed], threads: int) -> Triples:
         """Empties `packed`, so that each piece is freed once it has been used."""

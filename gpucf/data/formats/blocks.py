@@ -148,6 +148,8 @@ class TextFile:
     def blocks(self, may_seek: bool = True) -> Iterator[Block]:
         """Without seeking, the blocks of earlier readers come too, marked as not mine."""
         span, path = self._span, self._source.path
+        if span.stop == 0:
+            return
         if may_seek and self._is_direct() and path and span != Span():
             yield from self._between(path, span)
             return

@@ -13,7 +13,7 @@ from gpucf.data.formats.jobs import shown
 
 UNIT = "\x1f"  # stands in for "::", as parsers take separators of one character
 MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "\\N", "<NA>", "#N/A")
-MISSING += ("#VALUE!", "#REF!", "#DIV/0!", "#NAME?", "#NUM!")
+MISSING += ("inf", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?", "#NUM!")
 EXPONENT = r"-?[0-9](\.[0-9]+)?[eE]\+[0-9]{1,2}"
 FLOAT_ID = rf"-?(0|[1-9][0-9]*)\.0+|{EXPONENT}"
 _POINT = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")

@@ -108,7 +108,7 @@ class BlockParser:
             values = from_arrow(column, np.float32)
             if not np.isfinite(values).all():
                 raise _NotClean
-            return values.copy()
+            return values
         encoded = column.dictionary_encode()
         distinct = [self._rating(text.strip()) for text in encoded.dictionary.to_pylist()]
         return np.array(distinct, np.float32)[from_arrow(encoded.indices, np.int32)]

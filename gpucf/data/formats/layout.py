@@ -26,7 +26,7 @@ from gpucf.errors import DataError
 SAMPLE = 200
 _SEPARATORS = {"::": '"::"', "\t": "tabs", ";": "semicolons", "|": "pipes", ",": "commas"}
 _SEPARATORS |= {"\x01": "the character 0x01", " ": "spaces"}
-_REMARK = re.compile(r"\ufeff?(#|%|//|```)")
+_REMARK = re.compile(r"\ufeff?(#(?!N/A|[A-Z/0]+[!?])|%|//|```)")  # but no spreadsheet's error
 Rows = list[list[str]]
 
 
@@ -72,8 +72,9 @@ def _numeric(rows: Rows) -> list[int]:
 
 
 def _rows(lines: list[str], separator: str) -> tuple[list[int], Rows]:
-    found = list(islice(records(lines, separator), len(lines)))
-    return [line for line, _ in found], [cells or ["", "", ""] for _, cells in found]
+    """A line with broken quotes becomes a lone number, which is never skipped as a title."""
+    found = list(records(lines, separator))
+    return [line for line, _ in found], [cells or ["0"] for _, cells in found]
 
 
 def _find_separator(name: str, lines: list[str]) -> str:
@@ -148,6 +149,9 @@ def _find_header(name: str, rows: Rows, separator: str, request: Request) -> tup
         filled = len(row) >= min(width, 3) and sum(map(bool, row)) >= min(width, 3)
         return filled and all(at >= len(row) or is_number(row[at]) for at in numeric[-1:])
 
+    def starts_data(row: list[str]) -> bool:
+        return is_data(row) and (is_number(row[0]) or separator != " " or 0 not in numeric)
+
     def is_title(row: list[str]) -> bool:
         if separator != " " and sum(map(bool, row)) > 1:
             return False
@@ -157,9 +161,7 @@ def _find_header(name: str, rows: Rows, separator: str, request: Request) -> tup
     for at, row in enumerate(rows if options.header != "no" else ()):
         if is_named(row) and (separator != " " or len(_uncommented(row)) <= width):
             header = at
-        elif (header is not None and not is_remark(row)) or (
-            not is_remark(row) and is_data(row) and (is_number(row[0]) or separator != " ")
-        ):
+        elif not is_remark(row) and (header is not None or starts_data(row)):
             break
     if header is not None:
         return header, header + 1
@@ -180,7 +182,7 @@ def _is_header(name: str, row: list[str], below: Rows, separator: str) -> bool:
     if len(row) > 2 and (not row[0] or roles_named(row[:1])) and len(row[0]) != 1:
         counts_up = row[1:] == [str(at) for at in range(len(row) - 1)] and len(row) <= 4
         if all(map(is_number, row[1:])) and row[0] not in _column(below, 0):
-            if (row[0] or len(row) > 3) and not (counts_up and not row[0]):
+            if (row[0] or len(row) > 4) and not (counts_up and not row[0]):
                 raise refuse_wide(name, len(row))
             if counts_up:
                 return True
