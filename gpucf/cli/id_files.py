@@ -13,7 +13,7 @@ from gpucf.data.columns import as_ids, id_text
 from gpucf.data.formats.blocks import not_text
 from gpucf.data.formats.cells import records, split_lines
 from gpucf.data.ids import IdMap
-from gpucf.data.roles import _best, find_name, is_position, listed
+from gpucf.data.roles import best_named, find_name, is_position, listed
 from gpucf.data.sources import find_sources, opened
 from gpucf.errors import DataError
 
@@ -107,7 +107,7 @@ def _text_rows(name: str, data: bytes, ids: IdMap, encoding: str) -> Rows:
 def _id_column(name: str, rows: Rows, ids: IdMap, side: str, cure: str) -> tuple[int, bool]:
     """Which column holds the ids, and whether the first row is a header."""
     first = rows[0]
-    named = _best(side, first) or find_name("id", first)
+    named = best_named(side, first) or find_name("id", first)
     if named and find_name("id", first) and re.search("name|title", first[named[0]], re.I):
         named = find_name("id", first)
     if named and ids.row(first[0]) < 0:
