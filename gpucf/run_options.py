@@ -1,10 +1,11 @@
 """The options that say where a job runs. The command line reads these: import nothing heavy."""
 
+import os
 import re
 from dataclasses import dataclass
 from typing import Any
 
-from gpucf.declare import SWITCH, Options, Rule, option, whole
+from gpucf.declare import NOT_NEGATIVE, SWITCH, Options, Rule, option, whole
 
 DEVICE = Rule(
     "auto, cpu, cuda or cuda:N",
@@ -19,6 +20,12 @@ COMM = Rule(
         else hasattr(value, "Split_type") or hasattr(value, "together")
     ),
     metavar="auto|mpi|nccl|none",
+)
+PATH = Rule(
+    "the name of a file",
+    lambda value: isinstance(value, str | os.PathLike) and bool(os.fspath(value)),
+    normalise=os.fspath,
+    metavar="PATH",
 )
 
 
@@ -38,3 +45,7 @@ class RunOptions(DeviceOptions):
         "auto", COMM, "how ranks talk: auto takes NCCL if each has its own GPU; none trains alone"
     )
     overlap: bool = option(True, SWITCH, "communicate while computing")
+    checkpoint: str | None = option(
+        None, PATH, "save progress here, also on SIGTERM, and continue from it if it exists"
+    )
+    checkpoint_interval: float = option(300, NOT_NEGATIVE, "seconds between checkpoints")

@@ -1,4 +1,4 @@
-"""The epoch driver: timing, history, stopping and the divergence check, for every algorithm."""
+"""The epoch driver: timing, history, stopping, divergence and checkpoints, for every algorithm."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import numpy as np
 
 from gpucf.algorithms.metrics import badness
 from gpucf.backends.protocol import Backend
-from gpucf.errors import TrainingError
+from gpucf.errors import ModelFileError, TrainingError
 from gpucf.stopwatch import Stopwatch
 
 PATIENCE = 4  # epochs
@@ -75,35 +75,93 @@ class Outcome(NamedTuple):
     state: State  # on the host; empty after a trial run
 
 
+class Run(NamedTuple):
+    """How far one call of `Driver.run` has come, in host arrays."""
+
+    name: str
+    epochs: list[Epoch]
+    kept: State  # the outcome's; until then, that of the best epoch by validation, if any
+    current: State | None  # None once the run has ended
+
+
+class Checkpoints(Protocol):
+    """Both methods are collective."""
+
+    def is_due(self) -> bool: ...
+
+    def save(self, runs: list[Run]) -> None:
+        """Raises, once they are safe, if the job has been told to stop."""
+
+
 @dataclass
 class Driver:
+    """An algorithm makes the same calls of `run` whenever it has the same data and options.
+
+    So a job is resumed by making them again: a run that had ended gives its outcome at once,
+    without being prepared.
+    """
+
     backend: Backend
     stopwatch: Stopwatch
     on_epoch: Callable[[Epoch], None] = lambda epoch: None
     history: list[Epoch] = field(default_factory=list)
+    checkpoints: Checkpoints | None = None
+    resumed: list[Run] = field(default_factory=list)  # from a checkpoint, and not yet asked for
+    _ended: list[Run] = field(default_factory=list, init=False)
 
     def run(
         self, name: str, prepare: Callable[[], Phase], limit: int, trial: bool = False
     ) -> Outcome:
         """Run at most `limit` epochs. Of a `trial`, only the history is wanted."""
+        run = self.resumed.pop(0) if self.resumed else Run(name, [], State({}, {}), State({}, {}))
+        if run.name != name:
+            raise ModelFileError(
+                f'The checkpoint has a run "{run.name}" where this version of gpucf has "{name}". '
+                "Delete it to start again."
+            )
+        self.history.extend(run.epochs)
+        if run.current is not None:
+            run = self._continue(run, prepare, limit, trial)
+        if self.checkpoints:  # a copy, since the algorithm may alter its outcome
+            self._ended.append(run._replace(kept=run.kept.map(np.copy)))
+            if not self.resumed:
+                self._checkpoint(list)
+        return Outcome(_kept(run.epochs), run.kept)
+
+    def _continue(self, run: Run, prepare: Callable[[], Phase], limit: int, trial: bool) -> Run:
+        name, epochs, to_host = run.name, run.epochs, self.backend.to_host
         with self.stopwatch.section("prepare"):
             phase = prepare()
-        epochs: list[Epoch] = []
-        state = State({}, {})
-        for number in range(1, limit + 1):
+            trainer, kept = phase.trainer, run.kept.map(self.backend.to_device)
+            if run.epochs and run.current:
+                trainer.restore(run.current.map(self.backend.to_device))
+                run.current.users.clear()  # to free them
+                run.kept.users.clear()
+
+        def so_far() -> list[Run]:
+            return [Run(name, epochs, kept.map(to_host), trainer.state().map(to_host))]
+
+        for number in range(len(epochs) + 1, limit + 1):
             step, epoch = self._run_epoch(name, phase, number, limit)
             epochs.append(epoch)
             if phase.validation and not trial and _kept(epochs) is epoch:
                 with self.stopwatch.section("evaluate"):
-                    state = phase.trainer.state()
+                    kept = trainer.state()
             self.history.append(epoch)
             self.on_epoch(epoch)
-            if step.converged or (phase.validation and _stalled(epochs, phase.trainer.warm_up)):
+            stalled = phase.validation and _stalled(epochs, trainer.warm_up)
+            if step.converged or stalled or number == limit:
                 break
+            self._checkpoint(so_far)
         with self.stopwatch.section("finish"):
             if not phase.validation and not trial:
-                state = phase.trainer.state()
-            return Outcome(_kept(epochs), state.map(self.backend.to_host))
+                kept = trainer.state()
+            return Run(name, epochs, kept.map(to_host), None)
+
+    def _checkpoint(self, unfinished: Callable[[], list[Run]]) -> None:
+        if self.checkpoints and self.checkpoints.is_due():
+            with self.stopwatch.section("checkpoint"):
+                self.checkpoints.save(self._ended + unfinished())
 
     def _run_epoch(self, name: str, phase: Phase, number: int, limit: int) -> tuple[Step, Epoch]:
         before = self.stopwatch.seconds["train"]

@@ -5,6 +5,7 @@ NCCL has no timeout. The roll call sees to it that no operation starts without e
 
 import importlib
 import time
+import warnings
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
@@ -27,9 +28,11 @@ _SUMMED_TYPES = {
 
 def import_nccl() -> ModuleType:
     try:
-        nccl = importlib.import_module("cupy.cuda.nccl")
-        nccl.get_version()
-    except (ImportError, OSError, AttributeError, RuntimeError) as error:
+        with warnings.catch_warnings(action="ignore"):  # CuPy warns, and gives an empty module
+            nccl = importlib.import_module("cupy.cuda.nccl")
+        if not nccl.available:
+            raise ImportError("libnccl was not found")
+    except (ImportError, OSError, RuntimeError) as error:
         reason = " ".join(str(error).split())[:160]
         raise SetupError(
             f'NCCL cannot be loaded ({reason}). Run pip install "gpucf[cuda13]" (or cuda12).'
@@ -49,7 +52,7 @@ def connect(comm: ThreadedCommunicator) -> None:
     try:
         nccl = import_nccl()
         if comm.rank == 0:
-            token = bytes(nccl.get_unique_id()).hex()
+            token = nccl.get_unique_id().hex()
     except SetupError as error:
         problem = str(error)
     except RuntimeError as error:

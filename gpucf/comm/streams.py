@@ -56,3 +56,22 @@ class Stream:
                 whole[filled : filled + len(chunk)] = chunk
                 filled += len(chunk)
         return whole
+
+
+def scatter(whole: np.ndarray | None, length: int, comm: Communicator) -> np.ndarray:
+    """Collective: the reverse of `Stream.collect`. Each rank gets `length` of rank 0's rows."""
+    layout = None if whole is None else [whole.dtype.str, whole.shape[1:]]
+    layouts, lengths = zip(*gather_values(comm, [layout, length]), strict=True)
+    dtype, row = layouts[0]
+    if whole is None:
+        parcels = [np.empty((0, *row), dtype)] * comm.size
+    else:
+        parcels = np.split(np.ascontiguousarray(whole), np.cumsum(lengths[:-1], dtype=int))
+    return comm.alltoall(parcels).wait()[0]
+
+
+def broadcast(array: np.ndarray | None, comm: Communicator) -> np.ndarray:
+    """Collective. Rank 0's host array, of any shape."""
+    dtype, shape = gather_values(comm, None if array is None else [array.dtype.str, array.shape])[0]
+    flat = np.empty(0, dtype) if array is None else array.ravel()
+    return comm.allgather(flat).wait()[0].reshape(shape)

@@ -29,7 +29,7 @@ log = logging.getLogger("gpucf")
 Result = TypeVar("Result")
 
 PATIENCE = 15.0  # seconds that a failed rank gives the others to notice, before it aborts the job
-INTERRUPT_PATIENCE = 1.5
+INTERRUPT_PATIENCE = 1.0
 LATE = 60.0  # seconds after which a rank says whom it waits for
 _FAILED = -1
 _NOTHING = np.empty(0, np.uint8)

@@ -1,6 +1,7 @@
 """One run of either algorithm: from ratings and options to what the model knows."""
 
 import logging
+import zlib
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any
@@ -11,6 +12,9 @@ from gpucf.algorithms.driver import Driver, Epoch
 from gpucf.algorithms.held_out import held_out_pairs
 from gpucf.algorithms.job import Fitted, Job
 from gpucf.algorithms.training_data import load_training_data
+from gpucf.comm.team import gather_values
+from gpucf.data.fingerprint import fingerprint
+from gpucf.data.ids import IdMap
 from gpucf.data.ratings import Ratings
 from gpucf.errors import DataError, OptionError
 from gpucf.jit.compiler import compile_seconds
@@ -18,7 +22,7 @@ from gpucf.models.inputs import Inputs, inputs_from_ratings
 from gpucf.models.joining import join
 from gpucf.models.knowledge import Knowledge, Seen, Split
 from gpucf.models.session import model_options, open_session, require_agreement
-from gpucf.models.unknown_ids import check_unknown
+from gpucf.models.unknown_ids import FEW, Known, check_swapped, check_unknown, unknown_counts
 from gpucf.options import HoldOutOptions
 from gpucf.run_options import RunOptions
 from gpucf.stopwatch import Stopwatch
@@ -72,13 +76,17 @@ def _fit(
     driver = Driver(backend, stopwatch, on_epoch)
 
     with stopwatch.section("prepare"):
+        if session.checkpoint:
+            marks = _data_marks(inputs, warm_start)
+            driver.checkpoints = session.checkpoint
+            driver.resumed = session.checkpoint.resume(settings, marks, len(ratings.users), backend)
         seen = Seen(ratings.matrix.offsets, ratings.matrix.columns)
         if test_size:
             ratings, test = ratings.split(test_size, seed, threads=threads)
         data = load_training_data(ratings, backend, comm)
         job = Job(backend, comm, driver, threads, seed, data, validation, test, previous=warm_start)
-        _check_held_out(job, "validation", validation)
-        _check_held_out(job, "test", test)
+        _check_held_out(job, inputs.users, "validation", validation)
+        _check_held_out(job, inputs.users, "test", test)
         fitted = algorithm(job)
 
     knowledge = Knowledge(
@@ -104,6 +112,21 @@ def _fit(
     return knowledge
 
 
+def _data_marks(inputs: Inputs, warm_start: Knowledge | None) -> dict[str, Any]:
+    """What must not change between a checkpoint and its use, by the name that a message gives."""
+    session, marks = inputs.session, dict[str, Any]()
+    parts = {"training": inputs.train, "validation": inputs.validation, "test": inputs.test}
+    for name, ratings in parts.items():
+        if ratings is not None:
+            total = sum(gather_values(session.comm, fingerprint(ratings, session.threads))) % 2**64
+            marks[f"{name} data"] = [total, int(ratings.items.hashes().sum())]
+    if warm_start:
+        arrays = [*warm_start.user_arrays.values(), *warm_start.shared_arrays.values()]
+        arrays += [warm_start.users.hashes(), warm_start.items.hashes()]
+        marks["warm-start model"] = sorted(zlib.crc32(array.ravel().data) for array in arrays)
+    return marks
+
+
 def _summary(job: Job, fitted: Fitted, stopwatch: Stopwatch, comm_name: str) -> dict[str, Any]:
     data, spent, ranks = job.data, stopwatch.seconds, job.comm.size
     waited = stopwatch.waiting["train"]
@@ -125,12 +148,17 @@ def _summary(job: Job, fitted: Fitted, stopwatch: Stopwatch, comm_name: str) -> 
     }
 
 
-def _check_held_out(job: Job, name: str, ratings: Ratings | None) -> None:
+def _check_held_out(job: Job, users: IdMap, name: str, ratings: Ratings | None) -> None:
     if ratings is None:
         return
-    pairs = held_out_pairs(ratings, job.data)
-    unknown = np.sum(pairs.users < 0), np.sum(pairs.items < 0), np.sum(~pairs.known)
-    count, *unknown_counts = map(int, job.total(len(ratings), *unknown))
+    data = job.data
+    local = unknown_counts(held_out_pairs(ratings, data))
+    count, *unknown = map(int, job.total(len(ratings), *local))
     if count == 0:
         raise DataError(f"There are no {name} ratings. Hold out a larger share, or none.")
-    check_unknown(f"{name} ratings", count, *unknown_counts)
+    if unknown[2] > FEW * count:
+        # Read the other way round, a rank's pairs name the users of any rank.
+        user_counts = np.concatenate(job.comm.allgather(data.user_counts).wait())
+        sides = Known(users, user_counts), Known(data.ratings.items, data.item_counts)
+        check_swapped(f"{name} ratings", *sides, ratings, local[2])
+    check_unknown(f"{name} ratings", count, *unknown)

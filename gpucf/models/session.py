@@ -2,16 +2,16 @@
 
 import dataclasses
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
-
-from threadpoolctl import threadpool_limits
 
 from gpucf import runtime
 from gpucf.backends.protocol import Backend
 from gpucf.comm.team import Team, gather_values
 from gpucf.declare import declared, spelled
 from gpucf.errors import OptionError
+from gpucf.models.checkpoint_file import CheckpointFile
+from gpucf.pools import bounded_pools
 from gpucf.run_options import RunOptions
 
 
@@ -20,16 +20,24 @@ class Session:
     comm: Team
     backend: Backend
     threads: int
+    checkpoint: CheckpointFile | None
 
 
 @contextmanager
 def open_session(options: RunOptions) -> Iterator[Session]:
-    """Collective. An exception inside it, on any rank, is raised on every rank."""
+    """Collective. An exception inside it, on any rank, is raised on every rank.
+
+    A checkpoint is deleted when the session has ended well, so that the next job starts afresh.
+    """
     comm = runtime.pick_communicator(options)
     with comm.together("fit"):
         backend, threads = runtime.take_place(options, comm)
-        with threadpool_limits(threads):
-            yield Session(comm, backend, threads)
+        checkpoint = None
+        require_agreement(comm, {"checkpoint": options.checkpoint is not None})
+        if options.checkpoint is not None:
+            checkpoint = CheckpointFile(options.checkpoint, options.checkpoint_interval, comm)
+        with bounded_pools(threads), checkpoint.in_use() if checkpoint else nullcontext():
+            yield Session(comm, backend, threads, checkpoint)
 
 
 def model_options(options: RunOptions) -> dict[str, Any]:
