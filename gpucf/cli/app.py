@@ -9,18 +9,22 @@ import logging
 import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from typing import NoReturn
 
+from gpucf.cli.notes import notes_to_stderr, same_on_every_rank
 from gpucf.errors import GpucfError, OptionError
+from gpucf.pools import bound_new_pools
 
 COMMANDS = {
     "train": "train a model from ratings",
     "predict": "predict ratings for pairs of a user and an item",
     "recommend": "list the best unseen items for users",
     "similar": "list the items or users most like given ones",
+    "clusters": "list a co-clustering's labels or block means",
     "evaluate": "score a model on held-out ratings",
     "update": "fold new users, items and ratings into a model",
     "tune": "search for better training options",
@@ -28,6 +32,7 @@ COMMANDS = {
     "convert": "turn ratings into Parquet, or a model into LIBMF's form",
     "doctor": "say what is usable here, and how to get the rest",
 }
+INTERRUPT_SECONDS = 1.5
 log = logging.getLogger("gpucf")
 
 
@@ -36,23 +41,28 @@ class _Parser(argparse.ArgumentParser):
         raise OptionError(f"{message}. See `{self.prog} --help`.")
 
 
-class _ToStderr(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        # sys.stderr is looked up each time, since the progress bar stands in for it.
-        prefix = "warning: " if record.levelno == logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
-
-
 @contextmanager
-def _notes_to_stderr() -> Iterator[None]:
-    handler, level = _ToStderr(), log.level
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
+def _prompt_interrupts() -> Iterator[None]:
+    """Ctrl-C unwinds as usual, but a compiler or a library that is busy cannot hold it up."""
+    if threading.current_thread() is not threading.main_thread() or (
+        signal.getsignal(signal.SIGINT) is not signal.default_int_handler
+    ):
+        yield
+        return
+    deadline = threading.Timer(INTERRUPT_SECONDS, lambda: os._exit(_interrupted()))
+    deadline.daemon = True
+
+    def interrupt(*_: object) -> None:
+        if deadline.ident is None:
+            deadline.start()
+            raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, interrupt)
     try:
         yield
     finally:
-        log.removeHandler(handler)
-        log.setLevel(level)
+        deadline.cancel()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _parse(words: Sequence[str]) -> argparse.Namespace:
@@ -76,25 +86,36 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
 
 
 def main(words: Sequence[str] | None = None) -> int:
-    try:
-        with _notes_to_stderr():
-            arguments = _parse(sys.argv[1:] if words is None else words)
-            arguments.run(arguments)
-            sys.stdout.flush()
-    except GpucfError as error:
-        return _fail(str(error), 2 if isinstance(error, OptionError) else 1)
-    except MemoryError as error:
-        return _fail(f"Out of memory ({error}). Use fewer factors, more ranks or more memory.", 1)
-    except KeyboardInterrupt:
-        return _fail("Interrupted.", 128 + signal.SIGINT)
-    except BrokenPipeError:  # a reader such as `head` has had enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
-    except OSError as error:
-        return _fail(f"{error}.", 1)
+    with notes_to_stderr():
+        try:
+            with _prompt_interrupts():
+                with same_on_every_rank():
+                    arguments = _parse(sys.argv[1:] if words is None else words)
+                if isinstance(threads := getattr(arguments, "threads", None), int) and threads > 0:
+                    bound_new_pools(threads)
+                arguments.run(arguments)
+                sys.stdout.flush()
+        except OptionError as error:
+            return _fail(str(error), 2)
+        except GpucfError as error:
+            return _fail(str(error), getattr(error, "exit_status", 1))
+        except MemoryError as error:
+            cure = "Use fewer factors, more ranks or more memory."
+            return _fail(f"Out of memory ({error}). {cure}", 1)
+        except KeyboardInterrupt:
+            return _interrupted()
+        except BrokenPipeError:  # a reader such as `head` has had enough
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 128 + signal.SIGPIPE
+        except OSError as error:
+            return _fail(f"{error}.", 1)
     return 0
 
 
+def _interrupted() -> int:
+    return _fail("Interrupted.", 128 + signal.SIGINT)
+
+
 def _fail(message: str, status: int) -> int:
-    print(f"gpucf: error: {message}", file=sys.stderr)
+    log.error("%s", message)
     return status

@@ -2,121 +2,90 @@
 
 import argparse
 import json
-import logging
 from pathlib import Path
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from gpucf.algorithm_names import ALGORITHMS
+from gpucf.cli.config import apply_config
 from gpucf.cli.flags import add_flags, given
-from gpucf.cli.progress import epoch_display
-from gpucf.declare import declared, flag
+from gpucf.cli.model_flags import add_model_flags, model_options
+from gpucf.cli.notes import same_on_every_rank
+from gpucf.declare import flag
 from gpucf.errors import OptionError
-from gpucf.files import check_writable
-from gpucf.options import HoldOutOptions, TrainingOptions
+from gpucf.options import HoldOutOptions, PublishOptions
 from gpucf.read_options import ReadOptions
 from gpucf.run_options import RunOptions
-
-if TYPE_CHECKING:
-    from gpucf.data.ratings import Ratings
-
-log = logging.getLogger("gpucf")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "ratings", nargs="*", help="files, folders, globs or - (default: a synthetic demo)"
     )
-    parser.add_argument("--algorithm", choices=ALGORITHMS, default="fpsgd")
     parser.add_argument("--output", metavar="MODEL", help="where to save the model")
     parser.add_argument(
         "--no-seen", action="store_true", help="leave who rated what out of the model file"
     )
     parser.add_argument("--json", action="store_true", help="print the summary as one object")
-    add_flags(parser, TrainingOptions)
-    add_flags(parser, RunOptions)
+    parser.add_argument(
+        "--config", metavar="FILE", help="a TOML file of options, as `gpucf tune` writes; flags win"
+    )
     parser.add_argument("--validation", metavar="FILE", help="ratings that decide when to stop")
     parser.add_argument("--test", metavar="FILE", help="ratings that are only scored")
     add_flags(parser, HoldOutOptions)
+    parser.add_argument("--warm-start", metavar="MODEL", help="an earlier model to start from")
+    add_flags(parser, PublishOptions)
+    add_flags(parser, RunOptions, "where to train")
     add_flags(parser, ReadOptions, "reading")
-    common = {field.name for field in declared(TrainingOptions)}
-    for name, algorithm in ALGORITHMS.items():
-        add_flags(parser, algorithm.options, name, skip=common)
+    add_model_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     began = perf_counter()
-    options = _model_options(arguments) | given(arguments, RunOptions)
-    held_out = given(arguments, HoldOutOptions)
-    reading = given(arguments, ReadOptions) | {"threads": options.get("threads")}
-    if arguments.output:
-        _check_output(arguments)
+    with same_on_every_rank():
+        if arguments.config:
+            apply_config(arguments, arguments.config)
+        options = model_options(arguments) | given(arguments, RunOptions)
+        for group in (HoldOutOptions, PublishOptions):
+            vars(arguments).update(vars(group(**given(arguments, group))))
+        given(arguments, ReadOptions)
+        _check_together(arguments)
 
-    from gpucf import runtime
-    from gpucf.data.reading import read_ratings
-    from gpucf.jit.compiler import compile_seconds
-    from gpucf.models.loading import model_class
-    from gpucf.stopwatch import Stopwatch
+    from gpucf.cli.training import train
 
-    model = model_class(arguments.algorithm)(**options)
-    runtime.pick_backend(model)  # a missing GPU is reported before a long read
-    stopwatch = Stopwatch(compile_seconds)
-    with stopwatch.section("read"):
-        for part in ("validation", "test"):
-            if getattr(arguments, part) is not None:
-                held_out[part] = read_ratings(getattr(arguments, part), **reading)
-        if arguments.ratings:
-            ratings = read_ratings(arguments.ratings, **reading)
-        else:
-            ratings = _demo(options.get("threads"))
-            held_out = held_out or {"test_size": 0.1}
-    with epoch_display() as show:
-        model.fit(ratings, on_epoch=show, **held_out)
-    del ratings, held_out
-
-    seconds = model.summary["seconds"]
-    for name, spent in stopwatch.seconds.items():
-        seconds[name] += spent
-    seconds["total"] = perf_counter() - began
-    if arguments.output:
-        model.save(arguments.output, seen=not arguments.no_seen)
-        log.info("Saved the model to %s.", arguments.output)
-    seconds["save"] = perf_counter() - began - seconds["total"]
-    seconds["total"] += seconds["save"]
-    summary = {"algorithm": model.algorithm, **model.summary, "synthetic": not arguments.ratings}
-    print(json.dumps(summary) if arguments.json else _in_words(summary))
+    summary = train(arguments, options)
+    if summary:
+        summary["seconds"]["total"] = perf_counter() - began
+        print(json.dumps(summary) if arguments.json else _in_words(summary))
 
 
-def _model_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    options = given(arguments, ALGORITHMS[arguments.algorithm].options)
-    for name, algorithm in ALGORITHMS.items():
-        for stray in given(arguments, algorithm.options).keys() - options.keys():
-            raise OptionError(
-                f"{flag(stray)} is an option of {name}, not of {arguments.algorithm}. "
-                f"Leave it out, or add --algorithm {name}."
-            )
-    return options
-
-
-def _check_output(arguments: argparse.Namespace) -> None:
-    check_writable(arguments.output)
-    inputs = (*arguments.ratings, arguments.validation, arguments.test)
-    if Path(arguments.output).resolve() in {Path(name).resolve() for name in inputs if name}:
-        raise OptionError(f"--output {arguments.output} is also an input. Choose another name.")
-
-
-def _demo(threads: int | None) -> "Ratings":
-    from gpucf.data.synthetic import demo_ratings
-
-    log.info("No ratings file was given, so this is a demo on built-in synthetic data.")
-    return demo_ratings(threads)
+def _check_together(arguments: argparse.Namespace) -> None:
+    if arguments.test is not None and arguments.test_size:
+        raise OptionError("Give either --test or --test-size, not both.")
+    has_test = arguments.test is not None or arguments.test_size
+    if arguments.max_regression is not None and not (arguments.output and has_test):
+        raise OptionError(
+            "--max-regression compares the new model with the one at --output, on held-out "
+            "ratings. Give --output, and --test or --test-size."
+        )
+    inputs = [*arguments.ratings, arguments.validation, arguments.test, arguments.config]
+    for name, others in {
+        "output": [],
+        "checkpoint": [arguments.output, arguments.warm_start],
+    }.items():
+        path = getattr(arguments, name, None)
+        taken = {Path(other).resolve() for other in inputs + others if other}
+        if path and Path(path).resolve() in taken:
+            role = "an input or the output" if others else "an input"
+            raise OptionError(f"{flag(name)} {path} is also {role}. Choose another name.")
 
 
 def _in_words(summary: dict[str, Any]) -> str:
+    ranks = f" and {summary['ranks'] - 1} more rank{'s' * (summary['ranks'] > 2)}"
     lines = [
         f"{summary['algorithm']}: {summary['ratings']:,} {'synthetic ' * summary['synthetic']}"
         f"ratings, {summary['users']:,} users, {summary['items']:,} items; {summary['epochs']} "
-        f"epochs on {summary['device']} in {summary['seconds']['total']:.2f} s"
+        f"epochs on {summary['device']}{ranks * (summary['ranks'] > 1)} in "
+        f"{summary['seconds']['total']:.2f} s"
     ]
     for key, value in summary.items():
         if key.startswith("test_"):

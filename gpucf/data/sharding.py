@@ -82,11 +82,12 @@ def shard_whole(ratings: Ratings, comm: Communicator, ownership: Ownership | Non
 
 def route(
     triples: Triples, comm: Communicator, ownership: Ownership | None = None
-) -> tuple[Triples, Ownership]:
+) -> tuple[Triples, Ownership, IdMap]:
     """Collective. Send each triple to its user's owner, and use `triples` up.
 
     They arrive in the order of their ranks, and each rank's in the order that it had them.
     Without an `ownership`, these are the training ratings, and decide it.
+    Returns what arrived, the ownership, and the users of all ranks' triples.
     """
     has_times = any(piece.times is not None for piece in triples.pieces)
     facts = gather_values(comm, [triples.count, len(triples.pieces), triples.has_values, has_times])
@@ -107,7 +108,7 @@ def route(
         post.send(triples.pieces.pop(0) if triples.pieces else None)
     pieces, count = post.delivered()
     own = some_ids(users, np.flatnonzero(owners == comm.rank))
-    return Triples(own, items, pieces, count, any(have_values)), ownership
+    return Triples(own, items, pieces, count, any(have_values)), ownership, users
 
 
 def _user_counts(triples: Triples) -> np.ndarray:

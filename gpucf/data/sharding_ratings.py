@@ -9,7 +9,7 @@ from gpucf.comm.team import gather_values
 from gpucf.data.fingerprint import fingerprint
 from gpucf.data.ids import PIECE
 from gpucf.data.ratings import Ratings
-from gpucf.data.sharding import NO_TRIPLES, Ownership, Shard, route, shard_whole
+from gpucf.data.sharding import NO_TRIPLES, Ownership, Shard, route, shard_whole, united
 from gpucf.data.sorting import Piece
 from gpucf.data.triples import Triples
 from gpucf.errors import DataError
@@ -33,7 +33,7 @@ def shard_ratings(
     marks = gather_values(comm, mark)
     if marks == [mark] * comm.size:
         return None if ratings is None else shard_whole(ratings, comm, ownership)
-    triples, ownership = route(
+    triples, ownership, _ = route(
         NO_TRIPLES if ratings is None else _triples(ratings), comm, ownership
     )
     merged = Ratings.from_triples(triples, "latest", threads)
@@ -44,6 +44,13 @@ def shard_ratings(
             "common. To train on each rank alone, pass comm=MPI.COMM_SELF."
         )
     return Shard(merged, ownership)
+
+
+def gather_ratings(part: Ratings, comm: Communicator, threads: int) -> Ratings:
+    """Collective. All ranks' parts on rank 0, and no ratings on the others."""
+    users = united(part.users, comm)
+    all_first = Ownership(users, np.array([0] + [len(users)] * comm.size))
+    return Ratings.from_triples(route(_triples(part), comm, all_first)[0], "error", threads)
 
 
 def _triples(ratings: Ratings) -> Triples:

@@ -20,12 +20,18 @@ from gpucf.backends.protocol import Backend
 from gpucf.comm.streams import Stream, broadcast, scatter
 from gpucf.comm.team import Team, gather_values
 from gpucf.declare import spelled
-from gpucf.errors import OptionError, PreemptedError
+from gpucf.errors import OptionError, RegressionError, TrainingError
 from gpucf.files import check_writable
 from gpucf.models.model_file import Arrays, prefixed, read_archive, under, write_together
 
 log = logging.getLogger("gpucf")
 KIND = "checkpoint"
+
+
+class PreemptedError(TrainingError):
+    """The job was told to stop, and has saved its progress."""
+
+    exit_status = 128 + signal.SIGTERM
 
 
 class CheckpointFile:
@@ -44,7 +50,14 @@ class CheckpointFile:
             if Path(self.path).exists():  # so that a foreign file is refused before a long read
                 read_archive(self.path, KIND, wanted=lambda name: False)
         with self._cleanup:
-            yield
+            try:
+                yield
+            except RegressionError:  # the job has run its course, though its model is refused
+                self._delete()
+                raise
+            self._delete()
+
+    def _delete(self) -> None:
         if self._comm.rank == 0:
             Path(self.path).resolve().unlink(missing_ok=True)
 
@@ -60,12 +73,12 @@ class CheckpointFile:
         runs = []
         if header:
             self._refuse_changes(header, options, marks)
-            if len(header["layout_threads"]) == comm.size:
+            if len(header["layout_threads"]) == comm.size:  # the same blocks give the same bits
                 backend.layout_threads = header["layout_threads"][comm.rank]
             runs = self._runs(header, arrays, users)
             last = runs[-1].epochs[-1]
             log.info("Continuing from %s, after %s epoch %d.", self.path, last.phase, last.number)
-        layout_threads = gather_values(comm, backend.layout_threads)
+        layout_threads = gather_values(comm, getattr(backend, "layout_threads", 1))
         self._job = {"options": options, "data": marks, "layout_threads": layout_threads}
         self._last_saved = monotonic()
         self._catch_sigterm()

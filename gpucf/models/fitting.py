@@ -2,27 +2,26 @@
 
 import logging
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 from gpucf.algorithms.driver import Driver, Epoch
-from gpucf.algorithms.held_out import held_out_pairs
 from gpucf.algorithms.job import Fitted, Job
 from gpucf.algorithms.training_data import load_training_data
 from gpucf.comm.team import gather_values
 from gpucf.data.fingerprint import fingerprint
-from gpucf.data.ids import IdMap
 from gpucf.data.ratings import Ratings
-from gpucf.errors import DataError, OptionError
+from gpucf.errors import OptionError
 from gpucf.jit.compiler import compile_seconds
+from gpucf.models.held_out_checks import check_held_out
 from gpucf.models.inputs import Inputs, inputs_from_ratings
 from gpucf.models.joining import join
 from gpucf.models.knowledge import Knowledge, Seen, Split
-from gpucf.models.session import model_options, open_session, require_agreement
-from gpucf.models.unknown_ids import FEW, Known, check_swapped, check_unknown, unknown_counts
+from gpucf.models.session import Session, model_options, open_session, require_agreement
 from gpucf.options import HoldOutOptions
 from gpucf.run_options import RunOptions
 from gpucf.stopwatch import Stopwatch
@@ -49,6 +48,45 @@ def run_fit(
         return _fit(algorithm, options, seed, inputs, test_size, on_epoch, warm_start)
 
 
+@contextmanager
+def open_job(model: Any, ratings: Ratings, validation: Ratings | None = None) -> Iterator[Job]:
+    """Collective. The data, loaded once, for a caller that trains on it many times."""
+    with open_session(model) as session:
+        inputs = inputs_from_ratings(session, ratings, validation, None)
+        yield _load(inputs, _driver(session, lambda epoch: None), model.seed)
+
+
+def _driver(session: Session, on_epoch: Callable[[Epoch], None]) -> Driver:
+    comm, backend = session.comm, session.backend
+    company = f", as one of {comm.size} ranks over {comm.name.upper()}" * (comm.size > 1)
+    log.info("Training on %s (%s)%s.", backend.name, backend.description, company)
+    stopwatch = Stopwatch(
+        lambda: compile_seconds() + backend.compile_seconds,
+        backend.synchronize,
+        lambda: comm.waiting_seconds,
+    )
+    return Driver(backend, stopwatch, on_epoch, checkpoints=session.checkpoint)
+
+
+def _load(
+    inputs: Inputs,
+    driver: Driver,
+    seed: int,
+    test_size: float | None = None,
+    warm_start: Knowledge | None = None,
+) -> Job:
+    comm, backend, threads = inputs.session.comm, inputs.session.backend, inputs.session.threads
+    ratings, validation, test = inputs.train, inputs.validation, inputs.test
+    if test_size:
+        ratings, test = ratings.split(test_size, seed, threads=threads)
+    data = load_training_data(ratings, backend, comm)
+    job = Job(backend, comm, driver, threads, seed, data, validation, test, previous=warm_start)
+    for name, held_out in {"validation": validation, "test": test}.items():
+        if held_out is not None:
+            check_held_out(job, inputs.users, name, held_out, warm_start)
+    return job
+
+
 def _fit(
     algorithm: Callable[[Job], Fitted],
     options: RunOptions,
@@ -58,36 +96,20 @@ def _fit(
     on_epoch: Callable[[Epoch], None],
     warm_start: Knowledge | None,
 ) -> Knowledge:
-    began, session = perf_counter(), inputs.session
-    comm, backend, threads = session.comm, session.backend, session.threads
-    ratings, validation, test = inputs.train, inputs.validation, inputs.test
+    began, session, ratings = perf_counter(), inputs.session, inputs.train
+    comm, checkpoint = session.comm, session.checkpoint
     test_size = HoldOutOptions(test_size=test_size).test_size
-    settings = model_options(options) | {"test_size": test_size, "warm_start": bool(warm_start)}
-    require_agreement(comm, settings)
-    if test_size and test is not None:
+    settings = model_options(options) | {"test_size": test_size}
+    require_agreement(comm, settings | {"warm_start": warm_start is not None})
+    if test_size and inputs.test is not None:
         raise OptionError("Give either test (--test) or test_size (--test-size), not both.")
-    company = f", as one of {comm.size} ranks over {comm.name.upper()}" * (comm.size > 1)
-    log.info("Training on %s (%s)%s.", backend.name, backend.description, company)
-    stopwatch = Stopwatch(
-        lambda: compile_seconds() + backend.compile_seconds,
-        backend.synchronize,
-        lambda: comm.waiting_seconds,
-    )
-    driver = Driver(backend, stopwatch, on_epoch)
-
-    with stopwatch.section("prepare"):
-        if session.checkpoint:
+    driver = _driver(session, on_epoch)
+    with driver.stopwatch.section("prepare"):
+        if checkpoint:
             marks = _data_marks(inputs, warm_start)
-            driver.checkpoints = session.checkpoint
-            driver.resumed = session.checkpoint.resume(settings, marks, len(ratings.users), backend)
-        seen = Seen(ratings.matrix.offsets, ratings.matrix.columns)
-        if test_size:
-            ratings, test = ratings.split(test_size, seed, threads=threads)
-        data = load_training_data(ratings, backend, comm)
-        job = Job(backend, comm, driver, threads, seed, data, validation, test, previous=warm_start)
-        _check_held_out(job, inputs.users, "validation", validation)
-        _check_held_out(job, inputs.users, "test", test)
-        fitted = algorithm(job)
+            driver.resumed = checkpoint.resume(settings, marks, len(ratings.users), session.backend)
+        job = _load(inputs, driver, seed, test_size, warm_start)
+        fitted, data = algorithm(job), job.data
 
     knowledge = Knowledge(
         users=ratings.users,
@@ -96,13 +118,13 @@ def _fit(
         item_counts=data.item_counts,
         span=data.span,
         baseline=data.baseline,
-        seen=seen,
+        seen=Seen(ratings.matrix.offsets, ratings.matrix.columns),
         split=Split(test_size, seed) if test_size else None,
         user_arrays=fitted.state.users,
         shared_arrays=fitted.state.shared,
         details=fitted.details,
         history=driver.history,
-        summary=_summary(job, fitted, stopwatch, comm.name),
+        summary=_summary(job, fitted, comm.name),
     )
     if comm.size > 1:
         knowledge = join(knowledge, inputs.users, inputs.seen, comm, inputs.wanted_everywhere)
@@ -127,7 +149,8 @@ def _data_marks(inputs: Inputs, warm_start: Knowledge | None) -> dict[str, Any]:
     return marks
 
 
-def _summary(job: Job, fitted: Fitted, stopwatch: Stopwatch, comm_name: str) -> dict[str, Any]:
+def _summary(job: Job, fitted: Fitted, comm_name: str) -> dict[str, Any]:
+    stopwatch = job.driver.stopwatch
     data, spent, ranks = job.data, stopwatch.seconds, job.comm.size
     waited = stopwatch.waiting["train"]
     users, computing, waiting = job.total(
@@ -146,19 +169,3 @@ def _summary(job: Job, fitted: Fitted, stopwatch: Stopwatch, comm_name: str) -> 
         **{f"test_{name}": value for name, value in fitted.test.items()},
         **{f"baseline_{name}": value for name, value in fitted.baseline.items()},
     }
-
-
-def _check_held_out(job: Job, users: IdMap, name: str, ratings: Ratings | None) -> None:
-    if ratings is None:
-        return
-    data = job.data
-    local = unknown_counts(held_out_pairs(ratings, data))
-    count, *unknown = map(int, job.total(len(ratings), *local))
-    if count == 0:
-        raise DataError(f"There are no {name} ratings. Hold out a larger share, or none.")
-    if unknown[2] > FEW * count:
-        # Read the other way round, a rank's pairs name the users of any rank.
-        user_counts = np.concatenate(job.comm.allgather(data.user_counts).wait())
-        sides = Known(users, user_counts), Known(data.ratings.items, data.item_counts)
-        check_swapped(f"{name} ratings", *sides, ratings, local[2])
-    check_unknown(f"{name} ratings", count, *unknown)

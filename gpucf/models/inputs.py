@@ -6,10 +6,12 @@ from typing import Any
 
 from gpucf.data.ids import IdMap
 from gpucf.data.ratings import Ratings
+from gpucf.data.sharding import shard_whole
 from gpucf.data.sharding_ratings import shard_ratings
 from gpucf.errors import DataError
 from gpucf.models.knowledge import Seen
 from gpucf.models.session import Session
+from gpucf.read_options import ReadOptions
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,3 +58,38 @@ def inputs_from_ratings(session: Session, ratings: Any, validation: Any, test: A
         wanted_everywhere=True,
         sharding_seconds=perf_counter() - began,
     )
+
+
+def inputs_from_files(
+    session: Session, options: ReadOptions, ratings: Any, validation: Any, test: Any
+) -> Inputs:
+    """Collective. Each names files, as for `read_ratings`; `ratings` may also be whole `Ratings`.
+
+    The held-out files come first, so that a fault in one is found before a long read.
+    """
+    from gpucf.data.reading import read_ratings  # Arrow is slow to import, and `fit` needs none
+    from gpucf.data.sharding_files import read_own_share, settle
+
+    comm, threads, held_out = session.comm, session.threads, (validation, test)
+    if comm.size == 1:
+        validation, test, ratings = (
+            source
+            if source is None or isinstance(source, Ratings)
+            else read_ratings(source, threads=threads, **vars(options))
+            for source in (*held_out, ratings)
+        )
+        return Inputs(session, ratings.users, ratings, validation, test)
+    shares = [
+        None if source is None else read_own_share(source, options, comm, threads)
+        for source in held_out
+    ]
+    if isinstance(ratings, Ratings):
+        train = shard_whole(ratings, comm)
+    else:
+        share = read_own_share(ratings, options, comm, threads)
+        train = settle(share, options.duplicates, comm, threads)
+    validation, test = (
+        share and settle(share, options.duplicates, comm, threads, train.ownership).ratings
+        for share in shares
+    )
+    return Inputs(session, train.ownership.users, train.ratings, validation, test)

@@ -17,7 +17,7 @@ from gpucf.models.model_file import write_together
 from gpucf.resources import require_memory
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class JointKnowledge(Knowledge):
     """What the ranks of `team` learnt together, and so must save together."""
 
@@ -28,7 +28,7 @@ class SpreadSeen:
     """Stands for seen lists that no rank holds whole, since they are as large as the ratings."""
 
     def __init__(self, offsets: np.ndarray, items: Stream) -> None:
-        self.for_saving = Seen(offsets, cast(np.ndarray, items))
+        self.stream, self.for_saving = items, Seen(offsets, cast(np.ndarray, items))
 
     def _refuse(self) -> NoReturn:
         raise GpucfError(
@@ -69,6 +69,17 @@ def join(
         "user_arrays": {name: whole(array) for name, array in own.user_arrays.items()},
     }
     return JointKnowledge(**fields, team=comm)
+
+
+def with_seen_on_rank_zero(knowledge: Knowledge) -> Knowledge:
+    """Collective. For when rank 0 must use the model before it is saved."""
+    spread = knowledge.seen
+    if not isinstance(spread, SpreadSeen):
+        return knowledge
+    if spread.stream.comm.rank == 0:
+        require_memory(4 * spread.stream.shape[0], "Comparing two models", "Use more memory.")
+    seen = Seen(spread.for_saving.offsets, spread.stream.collect(everywhere=False))
+    return dataclasses.replace(knowledge, seen=seen)
 
 
 def save_model(path: PathLike, knowledge: Knowledge, about: dict[str, Any]) -> None:

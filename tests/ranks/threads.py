@@ -1,6 +1,6 @@
 """Ranks as threads of one process: the product's communicator, over memory instead of MPI.
 
-    models = run_ranks(3, lambda comm: FPSGD(comm=comm, threads=1).fit(ratings))
+models = run_ranks(3, lambda comm: FPSGD(comm=comm, threads=1).fit(ratings))
 """
 
 import threading

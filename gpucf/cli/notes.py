@@ -1,0 +1,52 @@
+"""Sends notes and errors to stderr, from one rank only."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gpucf.comm.launch import launch
+from gpucf.errors import OptionError
+
+log = logging.getLogger("gpucf")
+GRACE = 1.0  # seconds
+
+
+class _ToStderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno == logging.WARNING else ""
+        prefix = "gpucf: error: " if record.levelno >= logging.ERROR else prefix
+        # Looked up each time, since the progress bar stands in for it; one write, since a
+        # launcher mixes the output of ranks.
+        sys.stderr.write(f"{prefix}{record.getMessage()}\n")
+        sys.stderr.flush()
+
+
+@contextmanager
+def notes_to_stderr() -> Iterator[None]:
+    handler, level = _ToStderr(), log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+
+
+def leave_it_to_rank_zero() -> None:
+    """From now on this rank speaks only if it has to abort the job."""
+    log.setLevel(logging.CRITICAL)
+
+
+@contextmanager
+def same_on_every_rank() -> Iterator[None]:
+    """For checks of the command line, which come before the ranks can talk to each other."""
+    try:
+        yield
+    except OptionError:
+        if (found := launch()) and found.rank:
+            leave_it_to_rank_zero()
+            time.sleep(GRACE)  # a launcher may end the job when the first rank exits
+        raise

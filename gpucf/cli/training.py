@@ -1,0 +1,84 @@
+"""The work of `gpucf train`, once its flags are checked. Every rank goes through it."""
+
+import argparse
+import logging
+from typing import Any
+
+from gpucf import runtime
+from gpucf.cli.flags import given
+from gpucf.cli.notes import leave_it_to_rank_zero
+from gpucf.cli.progress import epoch_display
+from gpucf.data.ratings import Ratings
+from gpucf.data.sharding_ratings import gather_ratings
+from gpucf.data.synthetic import demo_ratings
+from gpucf.files import check_writable
+from gpucf.jit.compiler import compile_seconds
+from gpucf.models import publishing
+from gpucf.models.base import Model
+from gpucf.models.inputs import Inputs, inputs_from_files
+from gpucf.models.joining import with_seen_on_rank_zero
+from gpucf.models.loading import load, model_class
+from gpucf.models.session import Session, open_session
+from gpucf.read_options import ReadOptions
+from gpucf.stopwatch import Stopwatch
+
+log = logging.getLogger("gpucf")
+DEMO_TEST_SIZE = 0.1
+
+
+def train(arguments: argparse.Namespace, options: dict[str, Any]) -> dict[str, Any] | None:
+    """Returns the summary, on rank 0."""
+    model = model_class(arguments.algorithm)(**options)
+    if runtime.pick_communicator(model).rank:
+        leave_it_to_rank_zero()
+    stopwatch, is_gated = Stopwatch(compile_seconds), arguments.max_regression is not None
+    with open_session(model) as session:
+        writes = arguments.output and session.comm.rank == 0
+        with stopwatch.section("read"):
+            if writes:
+                check_writable(arguments.output)
+            old = publishing.current_model(arguments.output) if writes and is_gated else None
+            warm_start = load(arguments.warm_start) if arguments.warm_start else None
+            inputs = _read(arguments, session)
+        with epoch_display() as show:
+            model.fit(inputs, test_size=arguments.test_size, warm_start=warm_start, on_epoch=show)
+        summary = {"algorithm": model.algorithm, **model.summary}
+        if is_gated:
+            with stopwatch.section("evaluate"):
+                summary |= _compare(model, old, inputs, arguments)
+        del inputs, old, warm_start
+        with stopwatch.section("save"):
+            if arguments.output:
+                model.save(arguments.output, seen=not arguments.no_seen)
+                log.info("Saved the model to %s.", arguments.output)
+    seconds = summary["seconds"] = dict(summary["seconds"])
+    for name, spent in stopwatch.seconds.items():
+        seconds[name] = seconds.get(name, 0) + spent
+    return summary | {"synthetic": not arguments.ratings} if session.comm.rank == 0 else None
+
+
+def _read(arguments: argparse.Namespace, session: Session) -> Inputs:
+    ratings = arguments.ratings
+    if not ratings:
+        log.info("No ratings file was given, so this is a demo on built-in synthetic data.")
+        ratings = demo_ratings(session.threads)
+        if arguments.test is None and arguments.validation is None:
+            arguments.test_size = arguments.test_size or DEMO_TEST_SIZE
+    options = ReadOptions(**given(arguments, ReadOptions))
+    return inputs_from_files(session, options, ratings, arguments.validation, arguments.test)
+
+
+def _compare(
+    model: Model, old: Model | None, inputs: Inputs, arguments: argparse.Namespace
+) -> dict[str, Any]:
+    """Rank 0 judges. If it refuses the new model, the other ranks hear of that when they save."""
+    comm, threads = inputs.session.comm, inputs.session.threads
+    held_out: Ratings | None = inputs.test
+    if held_out is None:
+        held_out = inputs.train.split(arguments.test_size, model.seed, threads=threads)[1]
+    if comm.size > 1:
+        held_out = gather_ratings(held_out, comm, threads)
+        model._knowledge = with_seen_on_rank_zero(model.knowledge)
+    if comm.rank:
+        return {}
+    return publishing.check_regression(model, old, held_out, arguments.max_regression)

@@ -1,0 +1,70 @@
+"""Reads files on several ranks: each reads a share, and then sends it to its users' owners."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+from gpucf.comm.protocol import Communicator
+from gpucf.comm.team import gather_values
+from gpucf.data.ratings import Ratings, describe_merged
+from gpucf.data.reading import log_summary
+from gpucf.data.scanning import Report, read_share
+from gpucf.data.sharding import Ownership, Shard, route
+from gpucf.data.sources import find_sources
+from gpucf.data.triples import Triples
+from gpucf.errors import DataError
+from gpucf.read_options import ReadOptions
+
+
+class Share(NamedTuple):
+    """What one rank has read, whoever's users they are."""
+
+    triples: Triples
+    report: Report  # of all ranks
+
+
+def read_own_share(source: Any, options: ReadOptions, comm: Communicator, threads: int) -> Share:
+    """Collective."""
+    _require_same_files(source, comm)
+    triples, report = read_share(source, options, threads, comm.rank, comm.size)
+    first, *rest = (
+        Report(*(tuple(value) if isinstance(value, list) else value for value in values))  # type: ignore[arg-type]
+        for values in gather_values(comm, dataclasses.astuple(report))
+    )
+    report = sum(rest, first)
+    report.require_rows()
+    return Share(triples, report)
+
+
+def _require_same_files(source: Any, comm: Communicator) -> None:
+    """Shares are cut by size, so other files of the same name would lose ratings unnoticed."""
+    sizes = [found.size for found in find_sources(source)]
+    first, *others = gather_values(comm, [len(sizes), sum(sizes), hash(tuple(sizes))])
+    for rank, theirs in enumerate(others, 1):
+        if theirs != first:
+            raise DataError(
+                f"The ranks see different input: {first[0]:,} files of {first[1]:,} bytes on rank "
+                f"0, and {theirs[0]:,} of {theirs[1]:,} on rank {rank}. Each rank reads a share of "
+                "the same files, so put them on a shared disk, or copy them all to every host."
+            )
+
+
+def settle(
+    share: Share,
+    duplicates: str,
+    comm: Communicator,
+    threads: int,
+    ownership: Ownership | None = None,
+) -> Shard:
+    """Collective. Route and merge `share`, which is used up, and log what was read."""
+    triples, ownership, users = route(share.triples, comm, ownership)
+    ratings = Ratings.from_triples(triples, duplicates, threads)
+    values, has_times = ratings.matrix.values, ratings.timestamps is not None
+    extremes = [float(values.min()), float(values.max())] if len(values) else []
+    facts = gather_values(comm, [len(ratings), extremes, ratings.has_values, has_times])
+    counts, ranges, have_values, have_times = zip(*facts, strict=True)
+    ends = [end for own in ranges for end in own]
+    span = (min(ends), max(ends)) if any(have_values) else None
+    merged = describe_merged(share.report.rows - sum(counts), duplicates, any(have_times))
+    log_summary(share.report, sum(counts), users, ratings.items, span, merged)
+    # Summed clicks become values, perhaps on one rank only.
+    return Shard(dataclasses.replace(ratings, has_values=any(have_values)), ownership)
