@@ -56,11 +56,13 @@ def fit_fpsgd(options: FPSGDOptions, job: Job) -> Fitted:
 
     if job.validation is not None:
         settings, outcome = _climb(ladder, partial(train, limit=epochs or MOST_EPOCHS), job)
-    elif epochs or not job.can_spare_a_slice:
-        outcome = train(settings, epochs or 2 * settings.warm_up)
     else:
-        settings, outcome = choose_by_trials()
-        outcome = train(settings, outcome.kept.number)
+        if not epochs and job.can_spare_a_slice:
+            settings, outcome = choose_by_trials()
+            # A ranking metric is too noisy to justify a short run.
+            epochs = max(outcome.kept.number, settings.warm_up * settings.ranking)
+        epochs = epochs or 2 * settings.warm_up
+        outcome = train(settings if job.previous else settings.lasting(epochs), epochs)
 
     kept, state = outcome
     _check_finite(state, job, kept.number)

@@ -2,7 +2,7 @@
 
 import logging
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpucf.algorithms.biases import Biases
 from gpucf.algorithms.job import Job
@@ -24,12 +24,12 @@ class Settings:
     rule: UpdateRule
     biases: bool
     units: Units
-    rate_decay: float
     warm_up: int
     rate: float
     user_penalty: float
     item_penalty: float
     prior: float
+    rate_decay: float = RATE_DECAY
     skipped_epochs: int = 0  # of the schedule, by a warm start
 
     @property
@@ -39,6 +39,10 @@ class Settings:
     @property
     def ranking(self) -> bool:
         return self.objective.takes == "clicks"
+
+    def lasting(self, epochs: int) -> "Settings":
+        """For a run that is known to end after `epochs`."""
+        return replace(self, rate_decay=min(RATE_DECAY, self.objective.last_rate ** (1 / epochs)))
 
     def rate_in(self, epoch: int) -> float:
         return self.rate * max(self.rate_decay ** (self.skipped_epochs + epoch - 1), LEAST_RATE)
@@ -74,15 +78,12 @@ def settle(options: FPSGDOptions, job: Job) -> list[Settings]:
     objective = OBJECTIVES[loss]
     # The KL divergence needs positive scores, which only a non-negative product is sure to have.
     biases, non_negative = options.biases and loss != "kl", options.non_negative or loss == "kl"
-    rate_decay = RATE_DECAY
-    if options.epochs and not job.previous:
-        rate_decay = min(RATE_DECAY, objective.last_rate ** (1 / options.epochs))
     # Factors that carry the mean must not be pulled hard toward 0, so they have no prior.
     defaults = objective.rate, objective.penalty, objective.prior * biases
     if not biases and objective.prior:
         defaults = objective.rate, 1.5 * objective.penalty, 0
     rule = UpdateRule(options.factors, loss, options.l1, non_negative, options.schedule)
-    fixed = rule, biases, units_of(loss, job.data, biases), rate_decay, objective.warm_up
+    fixed = rule, biases, units_of(loss, job.data, biases), objective.warm_up
     rungs: dict[tuple[float, ...], Settings] = {}
     for name in [""] if loss == "bpr" else LADDER:
         rate, penalty, prior = map(operator.mul, defaults, LADDER[name])

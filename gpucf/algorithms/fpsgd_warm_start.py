@@ -17,8 +17,8 @@ from gpucf.algorithms.job import Job, Previous
 from gpucf.errors import DataError, OptionError
 
 log = logging.getLogger("gpucf")
-RERUN_SHARE, LEAST_RERUN = 0.3, 3  # of the earlier schedule, and in epochs
-FORGETTING = 6.0  # factors shrink by exp(-FORGETTING * the sum of the rates to come)
+RERUN_SHARE = 0.65  # of the earlier schedule's epochs
+GROWTH = 80  # of the factors over a whole schedule, roughly
 
 
 def resumed(settings: Settings, previous: Previous, epochs: int | None) -> tuple[Settings, int]:
@@ -32,8 +32,9 @@ def resumed(settings: Settings, previous: Previous, epochs: int | None) -> tuple
             "Use the same loss and biases and no fewer factors, or drop warm_start (--warm-start)."
         )
     end = details["schedule_end"]
-    epochs = epochs or max(round(RERUN_SHARE * end), LEAST_RERUN)
-    return replace(settings, skipped_epochs=max(end - epochs, 0), warm_up=0), epochs
+    epochs = epochs or round(RERUN_SHARE * end)
+    skipped = max(end - epochs, 0)
+    return replace(settings.lasting(end), skipped_epochs=skipped, warm_up=epochs), epochs
 
 
 def inherit(trainer: FactorTrainer, job: Job, previous: Previous, epochs: int) -> None:
@@ -41,9 +42,10 @@ def inherit(trainer: FactorTrainer, job: Job, previous: Previous, epochs: int) -
     settings, scale = trainer.settings, trainer.settings.units.scale
     rows = job.previous_rows()
     _report_overlap(job, *rows)
-    rates = sum(settings.rate_in(epoch + 1) for epoch in range(min(epochs, 100)))
+    rates = [settings.rate_in(1 + epoch) for epoch in range(-settings.skipped_epochs, epochs)]
+    rerun = sum(rates[-epochs:]) / sum(rates)
     # Factors that carry the mean cannot spare it.
-    keep = math.exp(-FORGETTING * rates * settings.biases) / math.sqrt(scale)
+    keep = GROWTH ** -(rerun * settings.biases) / math.sqrt(scale)
     state = trainer.state().map(job.backend.to_host)
     old_sides = previous.user_arrays, previous.shared_arrays
     for name, new, old, old_rows in zip(("user", "item"), state, old_sides, rows, strict=True):

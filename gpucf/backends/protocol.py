@@ -18,6 +18,7 @@ class Backend(Protocol):
     name: str  # "cpu" or "cuda:N"
     description: str  # for people: the thread count and vector width, or the card
     xp: ModuleType  # numpy or cupy, for arithmetic on small tables
+    layout_threads: int  # that work is cut for; a checkpoint sets that of the run it continues
     compile_seconds: float  # spent so far on compiling or loading kernels, other than by numba
 
     def to_device(self, array: np.ndarray) -> np.ndarray:

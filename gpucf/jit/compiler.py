@@ -47,7 +47,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     constants. Arithmetic is IEEE with fused multiply-adds; `gpucf.jit.vectors` has more speed.
     """
     _name_variant(function)
-    root = _cache_root()
+    root = cache_root()
     with _decorating:
         # numba fixes a function's cache folder here, so other users of numba are not affected.
         previous = numba.config.CACHE_DIR
@@ -82,7 +82,7 @@ def _imported_jit_files(module: str) -> set[Path]:
 
 
 @cache
-def _cache_root() -> Path | None:
+def cache_root() -> Path | None:
     return private_cache_folder("numba", numba.config.CACHE_DIR)
 
 

@@ -133,7 +133,7 @@ def _read_rows(file: BinaryIO, users: int, items: int, width: int) -> tuple[np.n
     )
     numbers, flags, labels = np.empty((users + items, width), np.float32), [], []
     for batch in batches:
-        columns = np.stack([from_arrow(column) for column in batch.columns[2:]], axis=1)
+        columns = np.stack([from_arrow(column, np.float32) for column in batch.columns[2:]], axis=1)
         numbers[len(flags) : len(flags) + len(batch)] = columns
         labels += batch[0].to_pylist()
         flags += batch[1].to_pylist()

@@ -56,7 +56,7 @@ def tune(
 
     Without `validation`, a slice of `ratings` is set aside. `options` are `trials` and `timeout`.
     """
-    limits, optuna = TuneOptions(**options), _import_optuna()
+    limits, optuna = TuneOptions(**options), import_optuna()
     given = {
         field.name: value
         for field in declared(model)
@@ -87,10 +87,14 @@ class _Search:
         if "regularization" in given:
             fixed |= {"user_regularization", "item_regularization"}
         settled = model.options | fitted.details
-        centres = {name: settled[name] for name in SEARCHED if name not in fixed and settled.get(name)}
+        centres = {
+            name: settled[name] for name in SEARCHED if name not in fixed and settled.get(name)
+        }
         if not centres:
             raise OptionError("Every option that tune searches is given. Leave some out.")
-        self._space = {name: self._around(centre, SEARCHED[name]) for name, centre in centres.items()}
+        self._space = {
+            name: self._around(centre, SEARCHED[name]) for name, centre in centres.items()
+        }
         patience = UNPRUNED_EPOCHS.get(settled.get("loss"), UNPRUNED_EPOCHS[None])
         self.study = optuna.create_study(
             sampler=optuna.samplers.TPESampler(seed=model.seed % 2**32, n_startup_trials=8),
@@ -101,7 +105,10 @@ class _Search:
         log.info("trial   1: %s %.4f with the options as given", self.metric, score)
 
     def _around(self, centre: float, gains: Range) -> Any:
-        low, high = max(centre * gains.least, gains.limits[0]), min(centre * gains.most, gains.limits[1])
+        low, high = (
+            max(centre * gains.least, gains.limits[0]),
+            min(centre * gains.most, gains.limits[1]),
+        )
         if gains.limits[0]:
             return self._optuna.distributions.IntDistribution(int(low), int(high), log=True)
         return self._optuna.distributions.FloatDistribution(low, high, log=True)
@@ -137,7 +144,7 @@ class _Search:
         return badness(self.metric, score)
 
 
-def _import_optuna() -> Any:
+def import_optuna() -> Any:
     try:
         import optuna
     except ImportError as error:

@@ -21,7 +21,7 @@ class CpuBackend:
     compile_seconds = 0.0
 
     def __init__(self, threads: int) -> None:
-        self.threads = threads
+        self.threads = self.layout_threads = threads
         self.description = f"{threads} thread{'s' * (threads > 1)}, {32 * LANES}-bit vectors"
 
     def to_device(self, array: np.ndarray) -> np.ndarray:
@@ -53,10 +53,12 @@ class CpuBackend:
     def bias_sweep(
         self, matrix: RatingMatrix, item_levels: np.ndarray, shrinkage: float
     ) -> tuple[np.ndarray, np.ndarray, float]:
-        return statistics.bias_sweep(matrix, item_levels, shrinkage, self.threads)
+        return statistics.bias_sweep(
+            matrix, item_levels, shrinkage, self.layout_threads, self.threads
+        )
 
     def factor_kernels(self, rule: UpdateRule) -> CpuFactorKernels:
-        return CpuFactorKernels(rule, self.threads)
+        return CpuFactorKernels(rule, self.threads, self.layout_threads)
 
     def cluster_kernels(self, divergence: str) -> CpuClusterKernels:
         return CpuClusterKernels(divergence, self.threads, self.zeros)

@@ -51,8 +51,8 @@ class CpuBlockedRatings:
 
 
 class CpuFactorKernels:
-    def __init__(self, rule: UpdateRule, threads: int) -> None:
-        self.rule, self.threads = rule, threads
+    def __init__(self, rule: UpdateRule, threads: int, layout_threads: int) -> None:
+        self.rule, self.threads, self.layout_threads = rule, threads, layout_threads
         self.width = padded(rule.factors)
 
     def blocked_bytes(self, ratings: int, users: int) -> int:
@@ -61,7 +61,8 @@ class CpuFactorKernels:
     def block(
         self, matrix: RatingMatrix, layout: Layout, shift: float, scale: float, key: int
     ) -> CpuBlockedRatings:
-        grid = cut_grid(matrix, layout, float(shift), float(scale), self.threads)
+        units = float(shift), float(scale)
+        grid = cut_grid(matrix, layout, *units, self.layout_threads, self.threads)
         return CpuBlockedRatings(grid, self.rule, self.threads)
 
     def randomise(self, factors: np.ndarray, keys: np.ndarray, low: float, high: float) -> None:

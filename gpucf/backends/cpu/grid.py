@@ -52,14 +52,15 @@ def _item_stripes(layout: Layout, stripes_a_part: int) -> tuple[np.ndarray, list
 
 
 def cut_grid(
-    matrix: RatingMatrix, layout: Layout, shift: float, scale: float, threads: int
+    matrix: RatingMatrix, layout: Layout, shift: float, scale: float, workers: int, threads: int
 ) -> Grid:
-    side = STRIPES_PER_THREAD * max(threads, 2)
+    """A grid on which `workers` can train at once, cut by `threads`."""
+    side = STRIPES_PER_THREAD * max(workers, 2)
     user_offsets = offsets_of(np.diff(matrix.offsets)[layout.user_order])
     user_starts = _stripe_starts(user_offsets, side)
     parts = len(layout.part_starts) - 1
     # A lone thread waits for no stripe, so its parts can share the stripes out between them.
-    item_starts, part_stripes = _item_stripes(layout, -(-side // parts) if threads == 1 else side)
+    item_starts, part_stripes = _item_stripes(layout, -(-side // parts) if workers == 1 else side)
 
     stripe_at = np.repeat(np.arange(len(item_starts) - 1), np.diff(item_starts))
     places = np.empty(matrix.item_count, np.uint32)

@@ -6,7 +6,9 @@ import numpy as np
 
 from gpucf.data.matrix import RatingMatrix, balanced_cuts
 from gpucf.jit.compiler import kernel
-from gpucf.threads import run_slices, run_tasks
+from gpucf.threads import run_tasks
+
+SUMMARY_PIECE = 1 << 18  # fixed, so that the sums do not depend on the threads
 
 
 def item_counts(matrix: RatingMatrix, threads: int) -> np.ndarray:
@@ -19,13 +21,14 @@ def item_counts(matrix: RatingMatrix, threads: int) -> np.ndarray:
 
 
 def value_summary(matrix: RatingMatrix, threads: int) -> tuple[float, float, float, float]:
-    pieces = run_slices(lambda piece: _summarise(matrix.values[piece]), len(matrix), threads)
+    parts = np.array_split(matrix.values, len(matrix) // SUMMARY_PIECE + 1)
+    pieces = run_tasks(_summarise, parts, threads)
     totals, squares, lows, highs = zip(*pieces, strict=True)
     return sum(totals), sum(squares), min(lows), max(highs)
 
 
 def bias_sweep(
-    matrix: RatingMatrix, item_levels: np.ndarray, shrinkage: float, threads: int
+    matrix: RatingMatrix, item_levels: np.ndarray, shrinkage: float, pieces: int, threads: int
 ) -> tuple[np.ndarray, np.ndarray, float]:
     user_biases = np.zeros(matrix.user_count, np.float32)
 
@@ -34,8 +37,8 @@ def bias_sweep(
         arrays = matrix.offsets, matrix.columns, matrix.values, item_levels, user_biases, sums
         return sums, _sweep(*arrays, *rows, float(shrinkage))
 
-    pieces = run_tasks(sweep, pairwise(balanced_cuts(matrix.offsets, threads)), threads)
-    return user_biases, sum(sums for sums, _ in pieces), sum(squares for _, squares in pieces)
+    results = run_tasks(sweep, pairwise(balanced_cuts(matrix.offsets, pieces)), threads)
+    return user_biases, sum(sums for sums, _ in results), sum(squares for _, squares in results)
 
 
 @kernel

@@ -1,0 +1,61 @@
+"""`gpucf tune`."""
+
+import argparse
+import json
+import logging
+
+from gpucf.cli.config import config_text, write_config
+from gpucf.cli.flags import add_flags, given
+from gpucf.cli.model_flags import add_model_flags, model_options
+from gpucf.cli.tables import check_output
+from gpucf.options import HoldOutOptions, TuneOptions
+from gpucf.read_options import ReadOptions
+from gpucf.run_options import DeviceOptions
+
+log = logging.getLogger("gpucf")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("ratings", nargs="+", help="files, folders, globs or -")
+    parser.add_argument("--output", metavar="FILE", help="the TOML file (default: standard output)")
+    parser.add_argument("--json", action="store_true", help="print every trial, as one object")
+    parser.add_argument(
+        "--validation", metavar="FILE", help="ratings that judge a trial (default: a slice)"
+    )
+    add_flags(parser, HoldOutOptions)
+    add_flags(parser, TuneOptions)
+    add_flags(parser, DeviceOptions)
+    add_flags(parser, ReadOptions, "reading")
+    add_model_flags(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    options = model_options(arguments) | given(arguments, DeviceOptions)
+    limits, held_out = given(arguments, TuneOptions), given(arguments, HoldOutOptions)
+    reading = given(arguments, ReadOptions) | {"threads": options.get("threads")}
+    check_output(arguments.output, *arguments.ratings, arguments.validation)
+
+    from gpucf.data.reading import read_ratings
+    from gpucf.models.loading import model_class
+    from gpucf.models.tuning import import_optuna, tune
+
+    import_optuna()  # before a long read
+    model = model_class(arguments.algorithm)(**options)
+    validation = arguments.validation and read_ratings(arguments.validation, **reading)
+    ratings = read_ratings(arguments.ratings, **reading)
+    if held_out:  # the very pairs that `train` will score on
+        ratings = ratings.split(**held_out, seed=model.seed, threads=model.threads)[0]
+    tuned = tune(model, ratings, validation=validation, **limits)
+    log.info(
+        "The best validation %s is %.4f, against %.4f with the options as given.",
+        tuned.metric,
+        tuned.score,
+        tuned.default_score,
+    )
+    config = {"algorithm": model.algorithm, **tuned.options}
+    if arguments.output:
+        write_config(arguments.output, config)
+    if arguments.json:
+        print(json.dumps(tuned._asdict()))
+    elif not arguments.output:
+        print(config_text(config), end="")

@@ -1,0 +1,68 @@
+"""Finds out what is usable on this machine, and what would mend the rest."""
+
+import math
+import platform
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+from gpucf.backends.cuda import probe
+from gpucf.comm import launch, nccl
+from gpucf.errors import SetupError
+from gpucf.jit.compiler import cache_root
+from gpucf.jit.vectors import LANES
+from gpucf.resources import free_memory, usable_cores
+
+
+class Finding(NamedTuple):
+    usable: bool
+    detail: str
+
+
+def _memory() -> str:
+    free = free_memory()
+    return f"{free / 1e9:.1f} GB free" if math.isfinite(free) else "no known limit"
+
+
+def _cache() -> str:
+    if folder := cache_root():
+        return str(folder)
+    raise SetupError("No folder is writable, so every run compiles. Set NUMBA_CACHE_DIR to one.")
+
+
+def _gpus() -> str:
+    cards = (f"cuda:{index} is {probe.card(index)}" for index in range(probe.device_count()))
+    return "; ".join([*cards, f"NVRTC {probe.versions()['NVRTC']}"])
+
+
+def _nccl() -> str:
+    probe.import_cupy()
+    return f"version {nccl.import_nccl().get_version()}"
+
+
+_CHECKS: dict[str, Callable[[], str]] = {
+    "python": lambda: (
+        f"{platform.python_version()}, NumPy {np.__version__}, numba {numba.__version__}"
+    ),
+    "threads": lambda: str(usable_cores()),
+    "vector width": lambda: f"{32 * LANES} bits",
+    "memory": _memory,
+    "compile cache": _cache,
+    "driver": probe.driver_version,
+    "CuPy": lambda: probe.import_cupy().__version__,
+    "GPU": _gpus,
+    "MPI": lambda: launch.library_name(launch.import_mpi()),
+    "NCCL": _nccl,
+}
+
+
+def diagnose() -> dict[str, Finding]:
+    findings = {}
+    for name, check in _CHECKS.items():
+        try:
+            findings[name] = Finding(True, check())
+        except SetupError as error:
+            findings[name] = Finding(False, str(error))
+    return findings

@@ -1,0 +1,115 @@
+import logging
+
+import numpy as np
+import pytest
+
+from gpucf import Ratings
+from gpucf.errors import DataError
+from tests.fpsgd.test_training import fpsgd
+from tests.planted import planted, planted_triples
+from tests.ranks.threads import run_ranks
+
+
+def data_for(loss, **shape):
+    if loss == "bpr":
+        users, items, values = planted_triples(density=1.0, **shape)
+        liked = values > np.quantile(values, 0.85)
+        return Ratings.from_arrays(users[liked], items[liked])
+    users, items, values = planted_triples(**shape)
+    if loss == "kl":
+        values = np.maximum(values, 0)
+    elif loss in ("logistic", "hinge", "squared-hinge"):
+        values = values > 3
+    return Ratings.from_arrays(users, items, values.astype(np.float32))
+
+
+METRICS = {
+    "absolute": "mae",
+    "kl": "kl",
+    "logistic": "log_loss",
+    "hinge": "accuracy",
+    "squared-hinge": "accuracy",
+    "bpr": "precision_at_10",
+}
+
+
+def gain_over_baseline(summary, metric):
+    ratio = summary[f"test_{metric}"] / summary[f"baseline_{metric}"]
+    return ratio if metric in ("accuracy", "precision_at_10") else 1 / ratio
+
+
+@pytest.mark.parametrize(("loss", "metric"), METRICS.items())
+def test_each_loss_beats_its_baseline_and_agrees_with_evaluate(loss, metric):
+    train, test = data_for(loss).split(0.2)
+    model = fpsgd(loss=loss).fit(train, test=test)
+    assert gain_over_baseline(model.summary, metric) > 1.1
+    assert model.evaluate(test)[metric] == pytest.approx(model.summary[f"test_{metric}"], rel=1e-3)
+
+
+@pytest.mark.parametrize(("loss", "metric"), METRICS.items())
+def test_each_loss_trains_on_every_device_and_on_several_ranks(device, loss, metric):
+    ratings = data_for(loss, users=120, items=140)
+    options = {"loss": loss, "epochs": 12, "threads": 1}
+
+    def score(**where):
+        return fpsgd(**options, **where).fit(ratings, test_size=0.3).summary[f"test_{metric}"]
+
+    if device == "cpu":
+        scores = run_ranks(2, lambda comm: score(comm=comm))
+        assert scores[0] == scores[1] == pytest.approx(score(), rel=0.08)
+    else:
+        assert score(device=device) == pytest.approx(score(), rel=0.08)
+
+
+@pytest.mark.parametrize("loss", [*METRICS, "squared"])
+def test_folded_in_users_score_nearly_as_well_as_trained_ones(loss):
+    users, items, values = data_for(loss).to_arrays()
+    late, held_out = users >= 240, np.random.default_rng(0).random(len(users)) < 0.25
+    early, arriving, everyone, test = (
+        Ratings.from_arrays(users[part], items[part], values[part])
+        for part in (~late, late & ~held_out, ~(late & held_out), late & held_out)
+    )
+    metric = METRICS.get(loss, "rmse")
+    folded = fpsgd(loss=loss).fit(early).update(arriving).evaluate(test)[metric]
+    assert folded == pytest.approx(fpsgd(loss=loss).fit(everyone).evaluate(test)[metric], rel=0.15)
+
+
+def test_equal_values_are_trained_as_clicks_and_said_to_be(caplog):
+    users, items, _ = data_for("bpr").to_arrays()
+    with caplog.at_level(logging.INFO, "gpucf"):
+        model = fpsgd(epochs=3).fit(Ratings.from_arrays(users, items, np.full(len(users), 5)))
+    assert "ranking loss" in caplog.text
+    assert model.predict(users, items).std() > 0.1
+
+
+@pytest.mark.parametrize(
+    ("loss", "values", "message"),
+    [
+        ("kl", [1, -2, 3], "0 or more.*-2"),
+        ("logistic", [1, 2, 3], "two values.*include 2"),
+        ("hinge", [1, 1, 1], "Every rating is 1"),
+        ("squared", [4, 4, 4], "--loss bpr"),
+    ],
+)
+def test_values_that_a_loss_cannot_take_are_refused(loss, values, message):
+    with pytest.raises(DataError, match=message):
+        fpsgd(loss=loss).fit(Ratings.from_arrays([1, 2, 3], [1, 2, 1], values))
+
+
+def test_logistic_predicts_probabilities_for_zeros_and_ones():
+    train, test = data_for("logistic").split(0.2)
+    users, items, values = test.to_arrays()
+    chances = fpsgd(loss="logistic").fit(train).predict(users, items)
+    assert 0 < chances.min() < 0.1 < 0.9 < chances.max() < 1
+    assert chances.mean() == pytest.approx(values.mean(), abs=0.03)
+
+
+def test_constraints_hold_in_the_trained_model():
+    model = fpsgd(epochs=20, non_negative=True, l1=0.1, biases=False).fit(planted())
+    factors = np.vstack([model.user_factors, model.item_factors])
+    assert factors.min() == 0
+    plain = fpsgd(epochs=20, non_negative=True, l1=1e-9, biases=False).fit(planted())
+    assert (model.item_factors == 0).sum() > 2 * (plain.item_factors == 0).sum()
+    product = model.user_factors[:50] @ model.item_factors[0]
+    expected = np.clip(product, *model.knowledge.span)
+    np.testing.assert_allclose(model.predict(np.arange(50), 0), expected, rtol=1e-5)
