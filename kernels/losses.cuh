@@ -47,3 +47,17 @@ __device__ inline Fit squared_hinge(float score, float value) {
   const float gap = positive_part(1.f - value * score);
   return {limited(value * gap), 0.5f * gap * gap};
 }
+
+// The ranking loss of a clicked item against drawn ones. Turns their scores into slopes.
+template <int Count>
+__device__ inline float softmax(float (&scores)[Count]) {
+  const float clicked = scores[0];
+  float top = clicked, total = 0.f;
+#pragma unroll
+  for (int m = 1; m < Count; m++) top = fmaxf(top, scores[m]);
+#pragma unroll
+  for (int m = 0; m < Count; m++) total += scores[m] = __expf(scores[m] - top);
+#pragma unroll
+  for (int m = 0; m < Count; m++) scores[m] = (m == 0) - __fdividef(scores[m], total);
+  return __logf(total) + top - clicked;
+}

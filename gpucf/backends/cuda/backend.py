@@ -14,6 +14,8 @@ from gpucf.data.matrix import RatingMatrix
 class CudaBackend:
     """For the thread that creates it, whose current device it sets."""
 
+    layout_threads = 1
+
     def __init__(self, index: int) -> None:
         self.gpu = Gpu(index)
         self.name = f"cuda:{index}"

@@ -20,7 +20,7 @@ class Blocks(NamedTuple):
     block_runs: np.ndarray  # int64 [blocks + 1]
     run_starts: np.ndarray  # int64 [runs + 1]
     run_users: np.ndarray  # uint32 [runs]: positions
-    entries: np.ndarray  # uint32 [2 * ratings]: the item's slot in its tile, and a float32's bits
+    entries: np.ndarray  # uint32 [2 * ratings]: as `update` in kernels/sgd_update.cuh reads them
 
 
 def cut_blocks(

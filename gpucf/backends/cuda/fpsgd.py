@@ -10,7 +10,7 @@ from gpucf.backends.cuda.gpu import Gpu, struct
 from gpucf.backends.cuda.grid import Grid, plan_grid
 from gpucf.backends.cuda.tuning import Tuning
 from gpucf.backends.fpsgd_protocol import Layout, Pace, Side, UpdateRule
-from gpucf.data.matrix import RatingMatrix
+from gpucf.data.matrix import RatingMatrix, offsets_of
 
 _TERMS_BYTES = 16  # TileTerms
 _RESERVED_SHARED_BYTES = 3 * 1024  # what each further block of a multiprocessor needs for itself
@@ -20,7 +20,7 @@ _SCORE_LANES = 8
 class CudaFactorKernels:
     def __init__(self, gpu: Gpu, rule: UpdateRule, tuning: Tuning | None = None) -> None:
         self.gpu, self.rule = gpu, rule
-        self.tuning = tuning or Tuning.default(rule.factors)
+        self.tuning = tuning or Tuning.default(rule)
         self.width = self.tuning.width(rule.factors)
         self.slot_bytes = 4 * self.width + _TERMS_BYTES
         self.train_round = gpu.kernel("sgd.cu", "train_round", **self.tuning.constants(rule))
@@ -41,7 +41,7 @@ class CudaFactorKernels:
         blocks = cut_blocks(gpu, matrix, layout, grid, longest_row, shift, scale, key)
         extremes = statistics.value_summary(gpu, matrix)[2:] if len(matrix) else (shift,)
         largest_value = max(abs(value - shift) / scale for value in extremes)
-        return CudaBlockedRatings(self, grid, blocks, _fixed_point_unit(largest_value))
+        return CudaBlockedRatings(self, layout, grid, blocks, _fixed_point_unit(largest_value))
 
     def randomise(self, factors: np.ndarray, keys: np.ndarray, low: float, high: float) -> None:
         shape = len(factors), self.width, int(self.rule.factors)
@@ -68,7 +68,9 @@ class CudaFactorKernels:
 
 
 class CudaBlockedRatings:
-    def __init__(self, kernels: CudaFactorKernels, grid: Grid, blocks: Blocks, unit: float) -> None:
+    def __init__(
+        self, kernels: CudaFactorKernels, layout: Layout, grid: Grid, blocks: Blocks, unit: float
+    ) -> None:
         self.kernels, self.grid, self.blocks, self.unit = kernels, grid, blocks, unit
         gpu = kernels.gpu
         self._tile_starts = gpu.upload(grid.tile_starts)
@@ -76,6 +78,9 @@ class CudaBlockedRatings:
         self._hot_shares = gpu.upload(grid.hot_shares)
         self._locks = gpu.xp.zeros(grid.stripes, np.int32)
         self._tile_bytes = int(np.diff(grid.tile_starts).max(initial=0)) * kernels.slot_bytes
+        self._weight_bounds = None
+        if layout.draw_weights is not None:
+            self._weight_bounds = gpu.upload(offsets_of(layout.draw_weights[grid.tile_positions]))
 
     def train(self, users: Side, items: Side, part: int, pace: Pace) -> float:
         gpu, tuning, grid = self.kernels.gpu, self.kernels.tuning, self.grid
@@ -84,6 +89,8 @@ class CudaBlockedRatings:
         rounds = min(math.ceil(tiles / grid.workers), tuning.max_rounds)
         tickets, loss = gpu.xp.zeros(rounds, np.int32), gpu.xp.zeros(1, np.float64)
         block_runs, *runs = self.blocks
+        if self._weight_bounds is not None:
+            self._draw_negatives(first, tiles, pace.key)
         for round_number in range(rounds):
             self.kernels.train_round.launch(
                 min(grid.workers, tiles),
@@ -105,11 +112,27 @@ class CudaBlockedRatings:
             )
         return loss.item()
 
+    def _draw_negatives(self, first_tile: int, tiles: int, key: int) -> None:
+        stripes = self.grid.stripes
+        self.kernels.gpu.kernel("negatives.cu", "draw_negatives").over_warps(
+            tiles * stripes,
+            self._tile_starts[first_tile:],
+            self._weight_bounds,
+            self.blocks.block_runs[first_tile * stripes :],
+            self.blocks.run_starts,
+            tiles * stripes,
+            stripes,
+            ~np.uint64(key),  # the order of the blocks has the key's own stream
+            self.blocks.entries,
+        )
+
     def _step_argument(self, pace: Pace) -> np.ndarray:
         rule = self.kernels.rule
         # Without signs or biases, all users' factors point one way and their slopes add up.
-        are_aligned = rule.non_negative or pace.bias_rate == 0
-        fastest = max(pace.rate * (4 if are_aligned else 1), pace.bias_rate, 1e-6)
+        stiffness = 4.0 if rule.non_negative or pace.bias_rate == 0 else 1.0
+        if rule.loss == "bpr":
+            stiffness = 0.25  # a softmax's greatest curvature
+        fastest = max(pace.rate * stiffness, pace.bias_rate, 1e-6)
         fields = (
             *(pace.rate, pace.bias_rate, *pace.user_decay, *pace.item_decay, pace.intercept),
             *(pace.rate * rule.l1, self.unit, 1 / self.unit),

@@ -2,15 +2,17 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from gpucf.backends.cuda.tuning import Tuning
-from gpucf.backends.fpsgd_protocol import Layout
+from gpucf.backends.fpsgd_protocol import LEAST_RANKING_STRIPE, Layout
 from gpucf.data.matrix import balanced_cuts, offsets_of
 
 MAX_STRIPES = 512  # as in kernels/stripes.cuh
 _ACTIVITY_LEVELS = 64
+_HANDS_PER_ROUND = 4  # more balance better, and take longer
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,20 +41,27 @@ def plan_grid(
     parts = len(layout.part_starts) - 1
     blocks = user_counts.sum() / parts / tuning.block_ratings
     workers = max(1, min(max_workers, int(math.sqrt(blocks / tuning.stripes_per_worker))))
-    stripes = min(math.ceil(workers * tuning.stripes_per_worker), MAX_STRIPES)
+    least, divide = 1, _deal_items
+    if layout.draw_weights is not None:
+        least, divide = LEAST_RANKING_STRIPE, _cut_items
 
     tiles: list[np.ndarray] = []
     part_tiles = [0]
-    for start, end in zip(layout.part_starts[:-1], layout.part_starts[1:], strict=True):
-        waves = math.ceil((end - start) / (workers * tile_capacity))
-        count = min(waves * workers, int(end - start))
-        tiles += [start + tile for tile in _deal_items(layout.item_counts[start:end], count)]
+    for start, end in pairwise(layout.part_starts.tolist()):
+        needed = math.ceil((end - start) / tile_capacity)
+        if needed:
+            wanted = math.ceil(needed / workers) * workers
+            count = max(needed, min(wanted, (end - start) // least))
+            divided = divide(layout.item_counts[start:end], count, tile_capacity)
+            tiles += [start + tile for tile in divided]
         part_tiles.append(len(tiles))
     tile_starts = offsets_of(np.array([len(tile) for tile in tiles], np.int64))
     positions = np.concatenate([np.empty(0, np.int64), *tiles]).astype(np.uint32)
-    counts = np.maximum(layout.item_counts[positions], 1)
-    hot_shares = counts[tile_starts[:-1]] / np.diff(offsets_of(counts)[tile_starts])
+    counts, firsts = np.maximum(layout.item_counts[positions], 1), tile_starts[:-1]
+    hot_shares = np.maximum.reduceat(counts, firsts) / np.add.reduceat(counts, firsts)
 
+    workers = max(1, min(workers, int(np.diff(part_tiles).max())))
+    stripes = min(math.ceil(workers * tuning.stripes_per_worker), MAX_STRIPES)
     stripe_starts = balanced_cuts(offsets_of(user_counts), stripes).astype(np.int64)
     return Grid(
         workers,
@@ -65,23 +74,40 @@ def plan_grid(
     )
 
 
-def _deal_items(counts: np.ndarray, tiles: int) -> list[np.ndarray]:
-    """Deal items like cards, the most rated first, and within a hand to the lightest tile first.
+def _deal_items(counts: np.ndarray, tiles: int, capacity: int) -> list[np.ndarray]:
+    """Deal the items, the most rated first, in hands that go to the lightest tiles with room.
 
     An epoch lasts as long as its heaviest tile, and one item may be a third of a tile, so
     cutting the items into ranges would not balance them.
     """
-    if tiles == 0:
-        return []
-    by_count = np.argsort(-counts, kind="stable")
-    dealt = np.full((math.ceil(len(counts) / tiles), tiles), -1)
-    loads = np.zeros(tiles, np.int64)
-    for slot, first in enumerate(range(0, len(counts), tiles)):
-        hand = by_count[first : first + tiles]
-        takers = np.argsort(loads, kind="stable")[: len(hand)]
-        dealt[slot, takers] = hand
-        loads[takers] += counts[hand]
-    return [tile[tile >= 0] for tile in dealt.T]
+    left = np.argsort(-counts, kind="stable")
+    dealt = np.empty((tiles, capacity), np.int64)
+    loads, sizes = np.zeros((2, tiles), np.int64)
+    while len(left):
+        with_room = np.flatnonzero(sizes < capacity)
+        lightest = with_room[np.argsort(loads[with_room], kind="stable")]
+        takers = lightest[: min(math.ceil(tiles / _HANDS_PER_ROUND), len(left))]
+        hand, left = left[: len(takers)], left[len(takers) :]
+        dealt[takers, sizes[takers]] = hand
+        sizes[takers] += 1
+        loads[takers] += counts[hand] + 1
+    return [tile[:size] for tile, size in zip(dealt, sizes, strict=True)]
+
+
+def _cut_items(counts: np.ndarray, tiles: int, capacity: int) -> list[np.ndarray]:
+    """Ranges of the shuffled items, as balanced as the limits on their size allow.
+
+    Ranking compares items only within a tile, and dealing would never let two top items meet.
+    """
+    items = len(counts)
+    least = min(LEAST_RANKING_STRIPE, items // tiles)
+    cuts = balanced_cuts(offsets_of(counts), tiles).tolist()
+    for tile in range(1, tiles):
+        later = tiles - tile
+        earliest = max(cuts[tile - 1] + least, items - later * capacity)
+        latest = min(cuts[tile - 1] + capacity, items - later * least)
+        cuts[tile] = min(max(cuts[tile], earliest), latest)
+    return [np.arange(start, end) for start, end in pairwise(cuts)]
 
 
 def _busiest_first(user_counts: np.ndarray, stripe_starts: np.ndarray) -> np.ndarray:

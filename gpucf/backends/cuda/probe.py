@@ -101,6 +101,13 @@ def card(index: int) -> Card:
     return found
 
 
+def driver_version() -> str:
+    """The newest CUDA that the driver supports, as in "CUDA 13.0". It needs no CuPy."""
+    if not (version := _installed_driver_version()):
+        raise SetupError(_NO_DRIVER)
+    return f"CUDA {_dotted(version)}"
+
+
 def versions() -> dict[str, str]:
     """The versions of CuPy, the driver's CUDA and NVRTC, once `device_count` has succeeded."""
     cupy = import_cupy()

@@ -17,14 +17,15 @@ class Tuning:
     stale_rate: float = 0.5  # the most that the rates of one item's concurrent updates sum to
 
     @classmethod
-    def default(cls, factors: int) -> "Tuning":
+    def default(cls, rule: UpdateRule) -> "Tuning":
         """The widest group that adds no padding, and as many threads as have registers."""
-        lanes = {1: 8, 2: 16, 3: 8}.get(-(-factors // 32), 32)
-        lane_quads = -(-factors // (4 * lanes))
-        threads = 768 if lane_quads == 1 else 512 if lane_quads <= 6 else 256
-        if (lanes, lane_quads) == (32, 1):
-            threads = 1024
-        return cls(lanes, threads, prefetch=True)
+        lanes = {1: 8, 2: 16, 3: 8}.get(-(-rule.factors // 32), 32)
+        lane_quads = -(-rule.factors // (4 * lanes))
+        if rule.loss == "bpr":
+            threads = 768 if lane_quads == 1 else 512 if lane_quads <= 3 else 256
+            return cls(lanes, threads, prefetch=False)
+        threads = 768 if lane_quads == 1 else 512 if lane_quads <= 5 else 256
+        return cls(lanes, 1024 if (lanes, lane_quads) == (32, 1) else threads, prefetch=True)
 
     def width(self, factors: int) -> int:
         return factors + -factors % (4 * self.lanes)
@@ -35,6 +36,7 @@ class Tuning:
             "WIDTH": self.width(rule.factors),
             "LANES": self.lanes,
             "LOSS": rule.loss.replace("-", "_"),
+            "RANKING": rule.loss == "bpr",
             "HAS_L1": rule.l1 != 0,
             "NON_NEGATIVE": rule.non_negative,
             "PREFETCH": self.prefetch,

@@ -15,6 +15,7 @@ class Card:
     driver_version: int = 13000
     runtime_version: int = 13000
     seed: int = 0  # of the order in which threads take turns
+    burst: int = 16  # the most steps that a warp takes in a row; 1 makes reads as stale as can be
 
 
 CARD = Card()

@@ -74,6 +74,7 @@ class Launch(ctypes.Structure):
         ("dynamic_shared_bytes", ctypes.c_uint),
         ("resident_blocks", ctypes.c_uint),
         ("seed", ctypes.c_uint),
+        ("burst", ctypes.c_uint),
     )
 
 
@@ -116,7 +117,9 @@ class RawKernel:
         packed = self._pack(args)
         pointers = (ctypes.c_void_p * len(packed))(*(value.ctypes.data for value in packed))
         shape = Size(*grid), Size(*block), shared_mem, CARD.multiprocessors
-        launch = Launch(self._export.run_thread, pointers, self._anchor, *shape, CARD.seed)
+        launch = Launch(
+            self._export.run_thread, pointers, self._anchor, *shape, CARD.seed, CARD.burst
+        )
         with one_launch_at_a_time:
             failure = runtime().run_launch(ctypes.byref(launch))
         if failure:

@@ -193,7 +193,7 @@ bool advance_block() {
   const int first_warp = random_below(warps_per_block);
   for (int w = 0; w < warps_per_block; w++) {
     warp = &block->warps[(first_warp + w) % warps_per_block];
-    for (int steps = 1 + random_below(16); steps > 0 && warp->ready; steps--) {
+    for (int steps = 1 + random_below(launch->burst); steps > 0 && warp->ready; steps--) {
       const unsigned ready = warp->ready, scramble = random_below(32);
       for (int l = 0; l < 32; l++) {
         lane = l ^ scramble;

@@ -31,7 +31,7 @@ struct Launch {
   void** arguments;
   char* (*static_shared_anchor)();
   dim3 grid, block;
-  unsigned dynamic_shared_bytes, resident_blocks, seed;
+  unsigned dynamic_shared_bytes, resident_blocks, seed, burst;
 };
 
 }  // namespace emulator
