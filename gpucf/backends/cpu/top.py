@@ -4,6 +4,8 @@ Items lie in panels, likely winners first. A user passes over a panel if no item
 the worst of the user's best so far, by the bound bias + |user| |item|.
 """
 
+import math
+
 import numpy as np
 
 from gpucf.backends.ranking_protocol import ItemLists
@@ -17,6 +19,7 @@ PANEL = 4 * LANES  # items; the scores of three users then fill twelve registers
 GROUP = 64  # users that share a panel while it is in the cache: one bit of a word each
 TASK_PRODUCTS = 1 << 28
 ROUNDING = 2.0**-22  # for each column, well above what float32 can add to a score
+WINNING_COSINE = 0.5  # a guess, which only orders the panels
 NOTHING = np.float32(-np.inf)
 u64 = np.uint64
 
@@ -25,8 +28,7 @@ class CpuRanker:
     def __init__(self, vectors: np.ndarray, biases: np.ndarray, threads: int) -> None:
         self._threads, (self._item_count, width) = threads, vectors.shape
         norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
-        order = np.argsort(-(biases + norms * np.sqrt(np.mean(norms**2))), kind="stable")
-        rows = np.pad(order, (0, -len(order) % PANEL), "edge").reshape(-1, PANEL)
+        rows = _panel_rows(biases, norms)
 
         spare = np.empty(rows.size * (width + 1) + CACHE_LINE // 4, np.float32)
         panels = spare[-spare.ctypes.data % CACHE_LINE // 4 :][: rows.size * (width + 1)]
@@ -34,7 +36,7 @@ class CpuRanker:
         table[:, 0] = biases[rows]
         for start in range(0, len(rows), 256):
             table[start : start + 256, 1:] = vectors[rows[start : start + 256]].transpose(0, 2, 1)
-        table[-1, 0, (len(order) - 1) % PANEL + 1 :] = np.nan  # padding passes no comparison
+        table[:, 0, 1:][rows[:, 1:] == rows[:, :-1]] = np.nan  # padding passes no comparison
 
         slack = ROUNDING * (width + 2)
         bounds = (
@@ -65,6 +67,20 @@ class CpuRanker:
             runs = (slice(start, start + size) for start in range(0, users, size))
             run_tasks(search, runs, self._threads)
         return rows, scores
+
+
+def _panel_rows(biases: np.ndarray, norms: np.ndarray) -> np.ndarray:
+    """[panels, PANEL] item rows, the last of them repeated as padding.
+
+    A panel's bound is tight only if its items are alike in both bias and norm. So items are cut
+    into strips by norm, and each strip into panels by bias.
+    """
+    strip = PANEL * (math.isqrt(len(norms) // PANEL) + 1) if np.ptp(biases) else 1
+    by_norm = np.argsort(-norms)
+    order = by_norm[np.lexsort((-biases[by_norm], np.arange(len(norms)) // strip))]
+    rows = np.pad(order, (0, -len(order) % PANEL), "edge").reshape(-1, PANEL)
+    promise = biases + norms * np.sqrt(np.mean(norms**2)) * WINNING_COSINE
+    return rows[np.argsort(-promise[rows].mean(axis=1))]
 
 
 @helper
