@@ -37,7 +37,6 @@ SEARCHED = {
     "prior": Range(1 / 20, 5),
     "user_clusters": Range(1 / 8, 4, (1, 256)),
     "item_clusters": Range(1 / 8, 4, (1, 256)),
-    "shrinkage": Range(1 / 8, 8),
 }
 
 

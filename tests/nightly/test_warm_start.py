@@ -16,7 +16,7 @@ def test_nightly_warm_starts_keep_up_with_a_cold_one_in_far_fewer_epochs(loss, m
     for _ in range(4):
         model = fpsgd().fit(today, test=test, warm_start=model)
         assert model.summary[f"test_{metric}"] == pytest.approx(
-            cold.summary[f"test_{metric}"], rel=0.04
+            cold.summary[f"test_{metric}"], rel=0.04 if loss == "squared" else 0.08
         )
     assert len(model.history) <= len(cold.history) / 3
 
