@@ -17,6 +17,10 @@ SECTIONS = {
     "whole-command": "fpsgd:whole_command",
     "losses": "fpsgd:losses",
     "accuracy": "accuracy:run",
+    "coclustering": "coclustering:run",
+    "reading": "reading:run",
+    "serving": "serving:run",
+    "ranks": "ranks:run",
 }
 
 
