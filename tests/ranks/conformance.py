@@ -1,8 +1,8 @@
 """What every communicator must do. Each check runs on all ranks.
 
-    mpiexec -n 3 python -m tests.ranks.conformance         host arrays, with one level and two
-    mpiexec -n 2 python -m tests.ranks.conformance mpi     GPU arrays too, all ranks on one GPU
-    mpiexec -n 1 python -m tests.ranks.conformance nccl    GPU arrays too, a GPU for each rank
+mpiexec -n 3 python -m tests.ranks.conformance         host arrays, with one level and two
+mpiexec -n 2 python -m tests.ranks.conformance mpi     GPU arrays too, all ranks on one GPU
+mpiexec -n 1 python -m tests.ranks.conformance nccl    GPU arrays too, a GPU for each rank
 """
 
 import sys
