@@ -93,24 +93,25 @@ def _write_csv(
     tables: Iterator[Any], file: IO[bytes], verbatim: bool, threads: int, prose: Container[str]
 ) -> int:
     """Returns how many cells were marked as text."""
-    import pyarrow as pa
-    from pyarrow import csv
+    import pyarrow.compute as pc
 
+    from gpucf.data.arrays import Text
     from gpucf.data.columns import is_text
     from gpucf.threads import run_slices
 
+    # Arrow's own writer quotes every string or none, which makes ids awkward to cut and grep.
+    comma, newline, nothing = Text.of_strings([",", "\n", ""]).to_arrow()
+
     def encode(table: Any) -> tuple[Any, int]:
-        marked, quoting = 0, "none"
-        for place, (name, column) in enumerate(zip(table.schema.names, table.columns, strict=True)):
+        marked, parts = 0, []
+        for name, column in zip(table.schema.names, table.columns, strict=True):
+            cells = column.cast("large_string")
             if is_text(column.type):
-                if not verbatim:
-                    column, count = _mark_formulas(column, name in prose)
-                    table, marked = table.set_column(place, name, column), marked + count
-                if _needs_quotes(column):
-                    quoting = "needed"
-        text = pa.BufferOutputStream()
-        csv.write_csv(table, text, csv.WriteOptions(include_header=False, quoting_style=quoting))
-        return text.getvalue(), marked
+                cells, count = (cells, 0) if verbatim else _mark_formulas(cells, name in prose)
+                cells, marked = _quoted(cells), marked + count
+            parts += [cells, comma]
+        lines = pc.binary_join_element_wise(*parts[:-1], newline, nothing, null_handling="replace")
+        return _bytes_of(lines), marked
 
     def encode_all(table: Any) -> list[tuple[Any, int]]:
         return run_slices(lambda rows: encode(table[rows]), len(table), threads)
@@ -125,12 +126,21 @@ def _write_csv(
     return total
 
 
-def _needs_quotes(column: Any) -> bool:
+def _bytes_of(column: Any) -> bytes:
     from gpucf.data.arrays import Text
 
     text = Text.of_arrow(column)
-    data = text.data[text.offsets[0] : text.offsets[-1]].tobytes()
-    return any(mark in data for mark in NEEDS_QUOTES.encode())
+    return text.data[text.offsets[0] : text.offsets[-1]].tobytes()
+
+
+def _quoted(column: Any) -> Any:
+    import pyarrow.compute as pc
+
+    data = _bytes_of(column)
+    if not any(mark in data for mark in NEEDS_QUOTES.encode()):
+        return column
+    doubled = pc.replace_substring(column, '"', '""')
+    return pc.replace_substring_regex(doubled, f"(?s)^.*[{NEEDS_QUOTES}].*$", r'"\0"')
 
 
 def _mark_formulas(column: Any, is_prose: bool) -> tuple[Any, int]:

@@ -158,7 +158,10 @@ class Model(TrainingOptions, RunOptions, ABC):
     def similar_items(
         self, items: Any = None, n: int = DEFAULT_LENGTH, *, allow: Any = None, deny: Any = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The `n` other items with the nearest vectors, and the cosines; shaped as `recommend`."""
+        """The `n` nearest other items and their similarities, shaped as by `recommend`.
+
+        A similarity is the cosine of two vectors, damped where either has few ratings.
+        """
         return self._neighbours("item").similar(items, _length(n), allow, deny)
 
     def similar_users(

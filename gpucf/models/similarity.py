@@ -1,4 +1,10 @@
-"""The nearest users or items, by the cosine of their vectors."""
+"""The nearest users or items.
+
+    similarity(a, b) = cosine(a, b) * trust(a) * trust(b),  trust = sqrt(n / (n + DOUBT))
+
+for a row with n training ratings. The vector of an item with one rating points wherever its one
+user's does, so by the cosine alone such items crowd out the true neighbours.
+"""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -21,6 +27,8 @@ from gpucf.resources import require_memory
 if TYPE_CHECKING:
     from gpucf.models.base import Model
 
+DOUBT = 10  # ratings
+
 
 class Neighbours:
     def __init__(self, model: "Model", side: Side) -> None:
@@ -29,8 +37,9 @@ class Neighbours:
         vectors = form.user_vectors if side == "user" else form.item_vectors
         require_memory(2 * vectors.nbytes, f"Comparing {side}s", "Use a machine with more memory.")
         norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
-        self._units = vectors / np.maximum(norms, 1e-30).astype(np.float32)[:, None]
-        self._search = Search(self._units, np.zeros(len(vectors), np.float32), model)
+        trust = np.sqrt(self._own.counts / (self._own.counts + DOUBT))
+        self._vectors = vectors * (trust / np.maximum(norms, 1e-30)).astype(np.float32)[:, None]
+        self._search = Search(self._vectors, np.zeros(len(vectors), np.float32), model)
         self.ids, self._known = self._own.ids, self._own.counts > 0
 
     def narrow(self, n: int, allow: Any, deny: Any) -> tuple[int, np.ndarray]:
@@ -60,11 +69,10 @@ class Neighbours:
     def stream(
         self, rows: np.ndarray, n: int, allowed: np.ndarray
     ) -> Iterator[tuple[slice, Lists]]:
-        for run in seen.batches(np.full(len(rows), RESULT_COST * n + self._units.shape[1])):
+        for run in seen.batches(np.full(len(rows), RESULT_COST * n + self._vectors.shape[1])):
             known = rows[run] >= 0
             selves = ItemLists(offsets_of(known), rows[run][known].astype(np.uint32))
-            lists = self._search.top(self._units[rows[run]], n, allowed, selves, len(rows))
+            lists = self._search.top(self._vectors[rows[run]], n, allowed, selves, len(rows))
             lists.rows[~known] = -1
-            np.clip(lists.scores, -1, 1, out=lists.scores)
             lists.scores[lists.rows < 0] = np.nan
             yield run, lists

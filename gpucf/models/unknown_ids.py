@@ -14,6 +14,7 @@ log = logging.getLogger("gpucf")
 NEARLY_ALL, FEW = 0.95, 0.02
 LEAST_EVIDENCE = 20  # pairs; fewer may well all be new
 SWAP_GAIN = 3  # how many times fewer pairs must be unknown when read the other way round
+NEWCOMERS = "those are folded in"  # the one fate for which unknown ids are to be expected
 
 
 class Known(NamedTuple):
@@ -48,7 +49,7 @@ def check_unknown(
             f"Nearly all ids are unknown: of the {pairs:,} {what}, {shares}. Are the user and "
             "item columns swapped, or are the ids spelled another way? See columns (--columns)."
         )
-    level = logging.WARNING if either > pairs / 2 else logging.INFO
+    level = logging.WARNING if either > pairs / 2 and fate != NEWCOMERS else logging.INFO
     log.log(level, "Of %s %s, %s; %s.", f"{pairs:,}", what, shares, fate)
 
 

@@ -16,6 +16,7 @@ from gpucf.models import seen
 from gpucf.models.hooks import FoldIn, Side
 from gpucf.models.knowledge import Knowledge
 from gpucf.models.new_ratings import checked_pairs, values_to_learn
+from gpucf.models.unknown_ids import NEWCOMERS
 from gpucf.resources import require_memory
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ MOST_ROUNDS = 8  # of new users who rate only new items, which only new users ha
 def updated(model: "Model", ratings: Ratings) -> Knowledge:
     """New knowledge. The model and its arrays stay as they are."""
     old = model.knowledge
-    checked_pairs(old, ratings, "those are new")
+    checked_pairs(old, ratings, NEWCOMERS)
     values, repeated = values_to_learn(old, ratings), old.trained_on(ratings)
     arrays = [*old.user_arrays.values(), *old.shared_arrays.values(), *(old.seen or ())]
     cure = "Use a machine with more memory."
@@ -73,7 +74,8 @@ def visited(model: "Model", ratings: Ratings, anonymous: bool = False) -> Knowle
     if anonymous:
         old_users, repeated = np.full(len(ratings.users), -1), np.zeros(len(ratings), bool)
     else:
-        checked_pairs(old, ratings, "only ratings of known items are used")
+        known = old.item_rows(ratings.items.raw)[ratings.matrix.columns] >= 0
+        checked_pairs(old, ratings, NEWCOMERS if known.all() else "only known items count")
         old_users, repeated = old.users.lookup(ratings.users.raw), old.trained_on(ratings)
     new = dataclasses.replace(_with_users(old, ratings.users, old_users), split=None, folded=None)
     pairs = _by_row(ratings, new.users, new.items, values_to_learn(old, ratings))

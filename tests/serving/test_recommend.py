@@ -127,8 +127,10 @@ def test_a_bad_length_is_refused(n):
 def test_similar_equals_brute_force(kind, side):
     model = trained(kind)
     vectors = getattr(model._bilinear(), f"{side}_vectors").astype(float)
-    known = getattr(model.knowledge, f"{side}_counts") > 0
+    counts = getattr(model.knowledge, f"{side}_counts")
+    known = counts > 0
     units = vectors[known] / np.linalg.norm(vectors[known], axis=1, keepdims=True)
+    units *= np.sqrt(counts / (counts + 10))[known, None]
     cosines, ids = units @ units.T, getattr(model, f"{side}_ids")[known]
     np.fill_diagonal(cosines, -np.inf)
     similar, scores = getattr(model, f"similar_{side}s")(ids, n=5)
