@@ -16,7 +16,7 @@ from gpucf import FPSGD, Ratings
 from gpucf.algorithms.objectives import OBJECTIVES
 from gpucf.models.libmf_file import LOSS_CODES
 
-TIMED_EPOCHS = 4
+TIMED_EPOCHS = 5
 # Learning rate and L2 penalty; for gpucf also the prior.
 LIBMF_SETTINGS = [(rate, l2) for rate in (0.1, 0.2) for l2 in (0.03, 0.05, 0.07)]
 GPUCF_SETTINGS = [(rate, l2, 100) for rate in (0.02, 0.04, 0.08) for l2 in (0.01, 0.02, 0.04)]
@@ -28,9 +28,9 @@ def _model(bench: Bench, **options: Any) -> FPSGD:
 
 
 def _millions_a_second(bench: Bench, ratings: Ratings, **options: Any) -> float:
-    """Of the quickest epoch, as for LIBMF."""
+    """Over all epochs but the first, as for LIBMF."""
     history = _model(bench, epochs=TIMED_EPOCHS, **options).fit(ratings).history
-    return len(ratings) / min(epoch.seconds for epoch in history[1:]) / 1e6
+    return len(ratings) / statistics.mean(epoch.seconds for epoch in history[1:]) / 1e6
 
 
 def updates(bench: Bench) -> None:
@@ -81,7 +81,7 @@ def _implicit(bench: Bench, triples: Triples, factors: int) -> float:
     with threadpool_limits(1, "blas"):
         model = BayesianPersonalizedRanking(factors, iterations=2, num_threads=bench.threads)
         model.fit(clicks, show_progress=False, callback=lambda _, spent, *__: epochs.append(spent))
-    return clicks.nnz / min(epochs) / 1e6
+    return clicks.nnz / statistics.mean(epochs) / 1e6
 
 
 def whole_command(bench: Bench) -> None:

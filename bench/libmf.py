@@ -17,8 +17,8 @@ class Run(NamedTuple):
 
     @property
     def epoch_seconds(self) -> float:
-        """The quickest. The first is left out: it trains only 8 factors, and includes set-up."""
-        return float(np.diff(self.ends).min())
+        """The mean. The first is left out: it trains only 8 factors, and includes set-up."""
+        return float(np.diff(self.ends).mean())
 
 
 def command(bench: Bench, factors: int, epochs: int, *flags: object) -> list[str]:

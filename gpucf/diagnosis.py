@@ -9,7 +9,7 @@ import numba
 import numpy as np
 
 from gpucf.backends.cuda import probe
-from gpucf.comm import launch, nccl
+from gpucf.comm.probe import probe_mpi, probe_nccl
 from gpucf.errors import SetupError
 from gpucf.jit.compiler import cache_root
 from gpucf.jit.vectors import LANES
@@ -37,11 +37,6 @@ def _gpus() -> str:
     return "; ".join([*cards, f"NVRTC {probe.versions()['NVRTC']}"])
 
 
-def _nccl() -> str:
-    probe.import_cupy()
-    return f"version {nccl.import_nccl().get_version()}"
-
-
 _CHECKS: dict[str, Callable[[], str]] = {
     "python": lambda: (
         f"{platform.python_version()}, NumPy {np.__version__}, numba {numba.__version__}"
@@ -53,8 +48,6 @@ _CHECKS: dict[str, Callable[[], str]] = {
     "driver": probe.driver_version,
     "CuPy": lambda: probe.import_cupy().__version__,
     "GPU": _gpus,
-    "MPI": lambda: launch.library_name(launch.import_mpi()),
-    "NCCL": _nccl,
 }
 
 
@@ -65,4 +58,4 @@ def diagnose() -> dict[str, Finding]:
             findings[name] = Finding(True, check())
         except SetupError as error:
             findings[name] = Finding(False, str(error))
-    return findings
+    return findings | {"MPI": Finding(*probe_mpi()), "NCCL": Finding(*probe_nccl())}

@@ -15,6 +15,7 @@ from gpucf.data.partitions import parts_per_rank, ring_steps
 from gpucf.jit.hashing import mix
 
 START_SPREAD = 0.01  # small, so that the strongest patterns are learnt first
+STRIPE_EPOCHS = 4  # for which the ranking loss keeps one division of the items
 DIVERGED = 4  # times the loss that learning nothing would have
 ITEM_ORDER, USER_ORDER, START, EPOCH = range(4)  # purposes of random streams
 
@@ -27,7 +28,7 @@ class FactorTrainer:
         data = job.data
         self._user_order = _shuffled(len(data.user_counts), job.random(USER_ORDER))
         self._user_positions = job.backend.to_device(_inverse(self._user_order))
-        self._arrange(epoch=1)
+        self._arrange(era=0)
         user_key, item_key = job.random(START).integers(2**63, size=2, dtype=np.uint64)
         users = mix(data.ratings.users.hashes() ^ user_key), data.user_counts, data.baseline.users
         items = mix(data.ratings.items.hashes() ^ item_key), data.item_counts, data.baseline.items
@@ -35,10 +36,11 @@ class FactorTrainer:
         self.items = self._start(*(array[self._layout.item_order] for array in items))
         self._items_are_current = True
 
-    def _arrange(self, epoch: int) -> None:
+    def _arrange(self, era: int) -> None:
         """Shuffle and block. Ids often come sorted by age, which would make stripes unalike."""
         job, units = self.job, self.settings.units
-        order = _shuffled(len(job.data.item_counts), job.random(ITEM_ORDER, epoch))
+        order = _shuffled(len(job.data.item_counts), job.random(ITEM_ORDER, era))
+        self._era = era
         counts = job.data.item_counts[order]
         parts = balanced_cuts(offsets_of(counts), job.comm.size * parts_per_rank(job.comm.size))
         weights = draw_weights(counts, self.settings.biases) if self.settings.ranking else None
@@ -52,12 +54,12 @@ class FactorTrainer:
             )
         self._blocks = kept[key]
 
-    def _redraw_stripes(self, epoch: int) -> None:
+    def _redraw_stripes(self, era: int) -> None:
         """Negatives come from a click's own stripe, so over time items must change company."""
         self._collect_items()
         old_positions = self._item_positions
         del self._blocks
-        self._arrange(epoch)
+        self._arrange(era)
         moves = old_positions.take(self.job.backend.to_device(self._layout.item_order))
         for array in self.items:
             array[...] = array.take(moves, axis=0)
@@ -93,8 +95,8 @@ class FactorTrainer:
 
     def run_epoch(self, epoch: int) -> Step:
         comm = self.job.comm
-        if self.settings.ranking and epoch > 1:
-            self._redraw_stripes(epoch)
+        if self.settings.ranking and (era := (epoch - 1) // STRIPE_EPOCHS) != self._era:
+            self._redraw_stripes(era)
         pace = self.settings.pace(epoch, self.job.data.baseline)
         loss = 0.0
         travelling: list[list[Pending[None]]] = []

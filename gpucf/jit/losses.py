@@ -9,11 +9,14 @@ import math
 import numpy as np
 
 from gpucf.jit.compiler import helper
+from gpucf.jit.vectors import exp, lane, load, maximum, minimum, store
 
 Real = np.float32
 ZERO, HALF, ONE = Real(0), Real(0.5), Real(1)
 SLOPE_LIMIT = Real(8)  # values are standardised, so only a wild outlier pulls this hard
 KL_FLOOR = Real(1e-3)  # of the mean value
+LEAD_LIMIT = Real(40)  # of one score over another; past it, the odds are settled
+CLICKED = np.array([1, 0, 0, 0], Real)
 
 
 @helper
@@ -60,20 +63,19 @@ def squared_hinge(score: Real, value: Real) -> tuple[Real, Real]:
 
 
 @helper
-def softmax(scores: np.ndarray, first: int, count: int) -> Real:
-    """The ranking loss of a clicked item against drawn ones. Turns their scores into slopes."""
-    start, end = np.uint64(first), np.uint64(first + count)
-    clicked = top = scores[start]
-    for at in range(start, end):
-        top = max(top, scores[at])
-    total = ZERO
-    for at in range(start, end):
-        scores[at] = np.exp(scores[at] - top)
-        total += scores[at]
-    for at in range(start, end):
-        scores[at] *= -ONE / total
-    scores[start] += ONE
-    return np.log(total) + top - clicked
+def softmax(scores: np.ndarray, count: int) -> Real:
+    """The ranking loss. Of each 4 scores, the first is a clicked item's and the rest are drawn.
+
+    Turns the first `count`, at most 16, into slopes, and returns their summed loss.
+    """
+    product = 1.0  # so that one logarithm serves them all
+    for first in range(0, count, 4):
+        leads = load(scores, first, 4) - scores[np.uint64(first)]
+        odds = exp(maximum(minimum(leads, LEAD_LIMIT), -LEAD_LIMIT))
+        total = (lane(odds, 0) + lane(odds, 2)) + (lane(odds, 1) + lane(odds, 3))
+        store(scores, first, load(CLICKED, 0, 4) - odds * (ONE / total))
+        product *= total
+    return Real(np.log(product))
 
 
 LOSSES = {

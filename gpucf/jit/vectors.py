@@ -4,6 +4,7 @@ They are LLVM's generic vectors, so one source compiles to AVX-512, AVX2 or NEON
 elements from the start of a contiguous array, and are not checked. Widths are constants.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from functools import reduce
@@ -188,6 +189,30 @@ def dots(_: Any, left: Any, left_row: Any, right: Any, right_rows: Any, width: A
 
     rows = types.UniTuple(types.int64, count)
     return Vector(count)(left, types.int64, right, rows, width), emit
+
+
+@intrinsic
+def exp(_: Any, vector: Any) -> Any:
+    """To within 4e-6, relative, for lanes from -80 to 80. libm's would be a call for each lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def constant(value: float) -> Any:
+            return vector.llvm([value] * vector.width)
+
+        # Adding 1.5 * 2^23 rounds to a whole power of 2, which then sits in the low bits.
+        power = builder.fmul(arguments[0], constant(1 / math.log(2)))
+        rounded = builder.fadd(power, constant(1.5 * 2**23))
+        rest = builder.fsub(power, builder.fsub(rounded, constant(1.5 * 2**23)))
+        series = constant(math.log(2) ** 5 / 120)
+        for order in reversed(range(5)):
+            term = constant(math.log(2) ** order / math.factorial(order))
+            series = builder.fadd(builder.fmul(series, rest, flags=FUSE), term, flags=FUSE)
+        bits = ir.VectorType(INT, vector.width)
+        exponent = builder.shl(builder.bitcast(rounded, bits), bits([23] * vector.width))
+        scale = builder.add(exponent, bits([127 << 23] * vector.width))
+        return builder.fmul(series, builder.bitcast(scale, vector.llvm))
+
+    return vector(vector), emit
 
 
 def _lanewise(instruction: Callable[[Any, Any, Any], Any]) -> Any:

@@ -49,7 +49,7 @@ def test_each_loss_beats_its_baseline_and_agrees_with_evaluate(loss, metric):
 @pytest.mark.parametrize(("loss", "metric"), METRICS.items())
 def test_each_loss_trains_on_every_device_and_on_several_ranks(device, loss, metric):
     ratings = data_for(loss, users=120, items=140)
-    options = {"loss": loss, "epochs": 12, "threads": 1}
+    options = {"loss": loss, "epochs": 30 if loss == "bpr" else 12, "threads": 1}
 
     def score(**where):
         return fpsgd(**options, **where).fit(ratings, test_size=0.3).summary[f"test_{metric}"]

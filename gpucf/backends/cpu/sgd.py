@@ -83,8 +83,8 @@ def _group_update(width: int, group: int, has_l1: bool, non_negative: bool) -> C
         for member in range(group):
             push = rates.bias_rate * lane(slopes, member)
             user_keep *= _step_bias(user_terms, user, rates.user_decay, push)
-            spare[member] = _step_bias(item_terms, items[member], rates.item_decay, push)
-        item_keeps, steps = load(spare, 0, group), rates.rate * slopes
+            spare[BATCH + member] = _step_bias(item_terms, items[member], rates.item_decay, push)
+        item_keeps, steps = load(spare, BATCH, group), rates.rate * slopes
         for column in range(0, width, lanes):
             old_p = load(p, user * width + column, lanes)
             new_p = user_keep * old_p
@@ -116,7 +116,7 @@ def _walker(width: int, group: int, loss: str, *constraints: bool) -> Callable[.
                 items = several(records.rows, 4 * n + 1, 4, group)
                 scores = dots(p, user, q, items, width)
                 scores = scores + (rates.intercept + user_terms[uint64(2 * user + BIAS)])
-                slot = GROUP + n - first
+                slot = n - first
                 for member in range(group):
                     score = lane(scores, member) + item_terms[uint64(2 * items[member] + BIAS)]
                     if ranking:
@@ -125,8 +125,8 @@ def _walker(width: int, group: int, loss: str, *constraints: bool) -> Callable[.
                         value = records.values[uint64(2 * (n + member) + 1)]
                         scratch[uint64(slot + member)], cost = loss_of(score, value)
                         batch_total += cost
-                if ranking:
-                    batch_total += loss_of(scratch, slot, group)
+            if ranking:
+                batch_total = loss_of(scratch, last - first)
             total += batch_total
             for n in range(first, last, group):
                 user = np.int64(records.rows[uint64(4 * (n + LOOKAHEAD))])
@@ -137,7 +137,7 @@ def _walker(width: int, group: int, loss: str, *constraints: bool) -> Callable[.
                     prefetch(item_terms, 2 * item, 1)
                 user = np.int64(records.rows[uint64(4 * n)])
                 items = several(records.rows, 4 * n + 1, 4, group)
-                update(rows, user, items, load(scratch, GROUP + n - first, group), rates, scratch)
+                update(rows, user, items, load(scratch, n - first, group), rates, scratch)
         return total
 
     return walk
