@@ -93,7 +93,7 @@ def _sections(model: "Model", ratings: Ratings | None) -> Iterator[str]:
         yield _text("The mean training rating of each block. An empty block is white.")
         yield _image(charts.heat_map(means), "block means by user cluster and item cluster")
     yield "<h2>Options</h2>"
-    settled = model.knowledge.details
+    settled = {name.removeprefix("chosen_"): v for name, v in model.knowledge.details.items()}
     given = model.options.items()
     rows = [
         [name, settled.get(name, value) if value in (None, "auto") else value]

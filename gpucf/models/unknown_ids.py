@@ -43,7 +43,10 @@ def check_unknown(
     """Of `pairs`, these many have an unknown user, an unknown item, and at least one of them."""
     if not either:
         return
-    shares = f"{users / pairs:.1%} name an unknown user and {items / pairs:.1%} an unknown item"
+    shares = (
+        f"{users:,} ({users / pairs:.1%}) name an unknown user and "
+        f"{items:,} ({items / pairs:.1%}) an unknown item"
+    )
     if pairs >= LEAST_EVIDENCE and either >= NEARLY_ALL * pairs and min(users, items) > pairs / 2:
         raise DataError(
             f"Nearly all ids are unknown: of the {pairs:,} {what}, {shares}. Are the user and "

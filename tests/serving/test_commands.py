@@ -44,7 +44,7 @@ def test_predict_keeps_the_order_and_the_repeats(command, saved, tmp_path, monke
     np.testing.assert_array_equal(
         np.float32(column(out, "prediction")), trained().predict(users, items)
     )
-    assert "25.0% name an unknown user" in err
+    assert "1 (25.0%) name an unknown user" in err
 
 
 @pytest.mark.parametrize("name", ["predict", "recommend", "similar"])

@@ -52,7 +52,7 @@ def test_newcomers_are_not_taken_for_a_swap(sizes, side, share, caplog):
     with caplog.at_level(logging.INFO, "gpucf"):
         results = [call() for call in each_call(model_of(*sizes), *columns)]
     assert np.isfinite(results[0]).all()
-    assert f"{share:.1%} {'an unknown item' if side else 'name an unknown user'}" in caplog.text
+    assert f"({share:.1%}) {'an unknown item' if side else 'name an unknown user'}" in caplog.text
 
 
 @pytest.mark.parametrize("count", [3, 400])
