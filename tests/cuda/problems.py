@@ -38,10 +38,10 @@ class Problem:
         rows, columns = np.nonzero(~np.isnan(table))
         offsets = offsets_of(np.bincount(rows, minlength=len(table)))
         arrays = offsets, columns.astype(np.uint32), table[rows, columns].astype(np.float32)
-        matrix = RatingMatrix(*map(gpu.upload, arrays), table.shape[1])
+        self.matrix = RatingMatrix(*map(gpu.upload, arrays), table.shape[1])
         tuning = replace(Tuning.default(rule), **{"block_ratings": 16, **tuning})
         self.kernels = CudaFactorKernels(gpu, rule, tuning)
-        self.blocked = self.kernels.block(matrix, self.layout, 0.0, 1.0, key=3)
+        self.blocked = self.kernels.block(self.matrix, self.layout, 0.0, 1.0, key=3)
 
         def side(count):
             factors = np.zeros((count, self.kernels.width), np.float32)

@@ -1,10 +1,14 @@
 """Each reason why CUDA is not usable gets its own cause and cure."""
 
+import os
+import subprocess
 import sys
 
 import pytest
 
 from gpucf.backends.cuda import probe
+from gpucf.backends.cuda.backend import CudaBackend
+from gpucf.backends.cuda.sources import KERNELS
 from gpucf.errors import SetupError, TooLargeError
 from tests.cuda.emulator.card import CARD
 
@@ -17,6 +21,7 @@ from tests.cuda.emulator.card import CARD
         ("count", 0, 'cudaErrorNoDevice.*CUDA_VISIBLE_DEVICES, which is ""'),
         ("count", 1, "no GPU cuda:1: the last visible one is cuda:0"),
         ("capability", (6, 1), r"capability 6\.1.*7\.0 or later"),
+        ("capability", (7, 0), r"CUDA 13 no longer.*gpucf\[cuda12\]"),
     ],
 )
 def test_unusable_hardware(emulated_gpu, monkeypatch, setting, value, message):
@@ -39,6 +44,24 @@ def test_no_nvrtc(emulated_gpu, monkeypatch):
     monkeypatch.setattr(emulated_gpu.xp.cuda.nvrtc, "getVersion", fail)
     with pytest.raises(SetupError, match=r"NVRTC.*libnvrtc.*gpucf\[cuda13\]"):
         probe.device_count()
+
+
+def test_no_headers(emulated_gpu, monkeypatch):
+    def fail(module, name):
+        raise RuntimeError("Failed to find CUDA headers.")
+
+    monkeypatch.setattr(emulated_gpu.xp.RawModule, "get_function", fail)
+    with pytest.raises(SetupError, match=r"cannot compile.*CUDA headers.*gpucf\[cuda13\]"):
+        CudaBackend(0)
+
+
+def test_a_read_only_home_moves_the_compile_cache(tmp_path):
+    (home := tmp_path / "home").touch()  # nobody can make a folder inside a file
+    environment = {k: v for k, v in os.environ.items() if "CACHE" not in k}
+    environment |= {"HOME": str(home), "TMPDIR": str(tmp_path)}
+    code = "from gpucf.backends.cuda import probe; probe.import_cupy()"
+    subprocess.run([sys.executable, "-c", code], cwd=KERNELS.parent, env=environment, check=True)
+    assert list(tmp_path.glob("gpucf-*/cupy"))
 
 
 def test_a_usable_card_is_described(gpu):

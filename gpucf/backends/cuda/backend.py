@@ -21,6 +21,7 @@ class CudaBackend:
         self.name = f"cuda:{index}"
         self.description = str(self.gpu.card)
         self.xp = self.gpu.xp
+        self.gpu.kernel("statistics.cu", "count_items")  # fails while "auto" can still take the CPU
 
     @property
     def compile_seconds(self) -> float:

@@ -93,7 +93,10 @@ class Gpu:
             if (file, options) not in self._modules:
                 module = self.xp.RawModule(code=source_text(file), options=options)
                 self._modules[file, options] = module
-            function = self._modules[file, options].get_function(name)
+            try:
+                function = self._modules[file, options].get_function(name)
+            except (RuntimeError, OSError, self.xp.cuda.compiler.CompileException) as error:
+                raise probe.cannot_compile(Path(file).name, error) from error
             self._kernels[file, options, name] = Kernel(self, function)
             self.compile_seconds += time.perf_counter() - started
         return self._kernels[file, options, name]

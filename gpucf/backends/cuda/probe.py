@@ -89,7 +89,8 @@ def card(index: int) -> Card:
             f"There is no GPU cuda:{index}: the last visible one is cuda:{count - 1}. "
             "Choose another, or check CUDA_VISIBLE_DEVICES."
         )
-    facts = import_cupy().cuda.runtime.getDeviceProperties(index)
+    runtime = import_cupy().cuda.runtime
+    facts = runtime.getDeviceProperties(index)
     found = Card(
         facts["name"].decode(), 10 * facts["major"] + facts["minor"], facts["totalGlobalMem"]
     )
@@ -98,7 +99,21 @@ def card(index: int) -> Card:
             f"cuda:{index} ({found.name}) has compute capability {found.capability / 10}, and the "
             f"kernels need {OLDEST_CAPABILITY / 10} or later. Choose another GPU. {_OR_CPU}"
         )
+    if found.capability < 75 and runtime.runtimeGetVersion() >= 13000:
+        raise SetupError(
+            f"CUDA 13 no longer compiles for cuda:{index} ({found.name}). "
+            f"Uninstall CuPy and run {_install_command(12000)}. {_OR_CPU}"
+        )
     return found
+
+
+def cannot_compile(file: str, error: Exception) -> SetupError:
+    """Most often CuPy was installed without CUDA's headers, which the extras bring."""
+    built_for = import_cupy().cuda.runtime.runtimeGetVersion()
+    return SetupError(
+        f"CuPy cannot compile or load {file} ({_one_line(error)}). "
+        f"Run {_install_command(built_for)} for a whole toolkit of one version. {_OR_CPU}"
+    )
 
 
 def driver_version() -> str:

@@ -167,4 +167,5 @@ CUDA = {
     "alloc_pinned_memory": alloc_pinned_memory,
     "get_current_stream": get_current_stream,
     "get_elapsed_time": get_elapsed_time,
+    "set_allocator": lambda allocator=None: None,
 }
