@@ -78,7 +78,7 @@ class CheckpointFile:
             runs = self._runs(header, arrays, users)
             last = runs[-1].epochs[-1]
             log.info("Continuing from %s, after %s epoch %d.", self.path, last.phase, last.number)
-        layout_threads = gather_values(comm, getattr(backend, "layout_threads", 1))
+        layout_threads = gather_values(comm, backend.layout_threads)
         self._job = {"options": options, "data": marks, "layout_threads": layout_threads}
         self._last_saved = monotonic()
         self._catch_sigterm()
