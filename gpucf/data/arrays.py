@@ -12,8 +12,9 @@ import numpy as np
 
 def frozen(array: np.ndarray, dtype: Any = None) -> np.ndarray:
     """A contiguous, read-only view. numba compiles anew for each layout and for writability."""
-    view = np.require(array, dtype, "CAE").view()
-    view.flags.writeable = False
+    view = np.ascontiguousarray(array, dtype)
+    view = view.view() if view.flags.aligned else view.copy()
+    view.setflags(write=False)
     return view
 
 

@@ -71,7 +71,7 @@ class Roles:
 
 def _plain(name: str) -> str:
     """Drops case, punctuation, a unit in brackets and a type after a colon."""
-    return re.sub(r"[\W_]|(?<=\w)\s*(\(.*\)|\[.*\]|:[a-z_]+)$", "", name.strip().casefold())
+    return re.sub(r"(?<=\w) ?(\(.*\)|\[.*\]|:[a-z_]+)$|[\W_]", "", name[:200].strip().casefold())
 
 
 def _matches(role: str, names: Sequence[str]) -> list[int]:

@@ -14,8 +14,8 @@ from gpucf.data.formats.jobs import Span
 from gpucf.data.sources import Opened, Source
 from gpucf.errors import DataError
 
-BLOCK = 1 << 20
-LONGEST_LINE = 1 << 20
+BLOCK = 1 << 21
+LONGEST_LINE = 1 << 21
 _NEWLINE, _QUOTE = b'\n"'
 
 

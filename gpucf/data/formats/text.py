@@ -14,7 +14,7 @@ from gpucf.data.formats.cells import split_lines
 from gpucf.data.formats.delimited import BlockParser
 from gpucf.data.formats.grouped import Ungrouper, grouped_layout
 from gpucf.data.formats.jobs import Job, Request, Span, Tally
-from gpucf.data.formats.layout import Layout, find_layout
+from gpucf.data.formats.layout import SAMPLE, Layout, find_layout
 from gpucf.data.id_table import integers_if_plain
 from gpucf.data.roles import Roles
 from gpucf.data.sources import Opened, Source
@@ -35,7 +35,7 @@ def text_jobs(source: Source, file: Opened, span: Span, request: Request) -> Ite
     if layout := grouped_layout(name, first.data, request):
         ungrouper = Ungrouper(name, layout.separator, not request.options.skip_bad_lines)
     else:
-        lines = split_lines(first.text(name))
+        lines = _first_lines(name, first)
         if lines and lines[0].lstrip("\ufeff").lower().startswith("%%matrixmarket"):
             layout, entries, mirrored = _matrix_market(name, lines, request)
             if span == Span() and not request.options.skip_bad_lines:
@@ -62,6 +62,14 @@ def text_jobs(source: Source, file: Opened, span: Span, request: Request) -> Ite
             yield Job(name, partial(run, block, 0 if at else layout.titles))
     if ungrouper and span == Span():
         ungrouper.check_group()
+
+
+def _first_lines(name: str, first: Block) -> list[str]:
+    """Enough to find the layout in. Splitting the whole block would slow a folder of shards."""
+    head = replace(first, data=first.data[: first.data.find(b"\n", 1 << 16) + 1 or None])
+    lines = split_lines(head.text(name))
+    is_enough = sum(line[0] not in "#%/\r\n" for line in lines[-SAMPLE:]) == SAMPLE
+    return lines if is_enough else split_lines(first.text(name))
 
 
 def _matrix_market(name: str, lines: list[str], request: Request) -> tuple[Layout, int, bool]:
