@@ -1,102 +1,79 @@
-"""Times `read_ratings` beside the bare typed read of the library that it parses with.
-
-    python bench/reading.py                     # synthetic ratings, in every form
-    python bench/reading.py --file train.txt    # one file of "user item rating" lines
+"""Reading, beside the bare typed read of the library that does the parsing.
 
 The bare read only parses: it neither numbers the ids nor sorts the ratings.
 """
 
-import argparse
 import gzip
-import resource
-import tempfile
-import time
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
-import gpucf
-from gpucf.resources import usable_cores
+from bench.datasets import COLUMNS, Dataset, write_text
+from bench.harness import Bench, best_seconds, run_command, seconds
+from gpucf import Ratings, read_ratings
 
-NAMES = ["user", "item", "rating"]
-
-
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
+OTHER_FORMS: dict[str, Callable[[bytes], bytes]] = {
+    "::": lambda data: data.replace(b" ", b"::"),
+    "runs of spaces": lambda data: data.replace(b" ", b"  "),
+    "decimal commas": lambda data: data.replace(b" ", b";").replace(b"\n", b",0\n"),
+    "quotes": lambda data: b'"' + data.replace(b" ", b'","').replace(b"\n", b'"\n"')[:-1],
+    "gzip": partial(gzip.compress, compresslevel=1),
+}
+LARGEST_REWRITTEN = 500e6  # bytes; the other forms are made in memory
+READ = "import gpucf, sys; gpucf.read_ratings(sys.argv[1], threads=int(sys.argv[2]))"
 
 
 def bare_read(path: Path, id_type: pa.DataType) -> pa.Table:
     return csv.read_csv(
         path,
-        csv.ReadOptions(column_names=NAMES),
+        csv.ReadOptions(column_names=COLUMNS),
         csv.ParseOptions(delimiter=" "),
         csv.ConvertOptions(column_types={"user": id_type, "item": id_type, "rating": pa.float32()}),
     )
 
 
-def write_forms(folder: Path, count: int) -> dict[str, tuple[Path, Callable[[], object]]]:
-    """For each form, its file and the bare read to compare with."""
-    random = np.random.default_rng(0)
-    users, items = random.integers(0, count // 200 + 1, count), random.integers(0, 17_770, count)
-    table = pa.table([users, items, random.integers(1, 11, count) / 2], NAMES)
-    named = [pc.binary_join_element_wise(n, table[n].cast("string"), "_") for n in NAMES[:2]]
-    plain = csv.WriteOptions(include_header=False, delimiter=" ", quoting_style="none")
-    clean, text = folder / "clean.txt", folder / "text.txt"
-    csv.write_csv(table, clean, plain)
-    csv.write_csv(pa.table([*named, table["rating"]], NAMES), text, plain)
-    parquet.write_table(table, stored := folder / "ratings.parquet")
-    forms = {
-        "clean text": (clean, partial(bare_read, clean, pa.int64())),
-        "text ids": (text, partial(bare_read, text, pa.string())),
-        "Parquet": (stored, partial(parquet.read_table, stored)),
-    }
-    data = clean.read_bytes()
-    others = {
-        "::": data.replace(b" ", b"::"),
-        "runs of spaces": data.replace(b" ", b"  "),
-        "decimal commas": data.replace(b" ", b";").replace(b".", b","),
-        "quotes": b'"' + data[:-1].replace(b" ", b'","').replace(b"\n", b'"\n"') + b'"\n',
-        "gzip": gzip.compress(data, 1),
-    }
-    for number, (name, content) in enumerate(others.items()):
-        (path := folder / str(number)).write_bytes(content)
-        forms[name] = path, forms["clean text"][1]
-    return forms
+def with_text_ids(dataset: Dataset, path: Path) -> Path:
+    *ids, values = dataset.triples()
+    users, items = (
+        pc.binary_join_element_wise(name, pa.array(column).cast("string"), "_")
+        for name, column in zip("ui", ids, strict=True)
+    )
+    return write_text(path, (users, items, values))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--file", type=Path)
-    parser.add_argument("--text-ids", action="store_true", help="the ids of --file are text")
-    parser.add_argument("--ratings", type=int, default=5_000_000)
-    parser.add_argument("--threads", type=int, default=usable_cores())
-    arguments = parser.parse_args()
-    pa.set_cpu_count(arguments.threads)
-    read = partial(gpucf.read_ratings, threads=arguments.threads)
-    with tempfile.TemporaryDirectory() as folder:
-        for path, bare in write_forms(Path(folder), 10_000).values():
-            read(path), bare()
-        if arguments.file:
-            id_type = pa.string() if arguments.text_ids else pa.int64()
-            forms = {"the file": (arguments.file, partial(bare_read, arguments.file, id_type))}
-        else:
-            forms = write_forms(Path(folder), arguments.ratings)
-        print(f"{'form':16}{'gpucf s':>9}{'bare s':>9}{'ratio':>7}")
-        for name, (path, bare) in forms.items():
-            ours = seconds(partial(read, path))
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-            theirs = seconds(bare)
-            print(f"{name:16}{ours:9.2f}{theirs:9.2f}{ours / theirs:7.2f}", flush=True)
-        if arguments.file:
-            print(f"peak memory before the bare read: {peak / 1e9:.2f} GB")
+def run(bench: Bench) -> None:
+    pa.set_cpu_count(bench.threads)
+    for dataset in bench.datasets("ml10m", "netflix"):
+        time_files(bench, dataset)
+        time_arrays(bench, dataset)
 
 
-if __name__ == "__main__":
-    main()
+def time_files(bench: Bench, dataset: Dataset) -> None:
+    clean, other = dataset.text(), bench.scratch / "ratings"
+    read = partial(read_ratings, threads=bench.threads)
+
+    def compare(form: str, path: Path, bare: Callable[[], object]) -> None:
+        ours, theirs = best_seconds(partial(read, path), bare, rounds=2)
+        bench.record(f"{dataset.name}: {form}", ours, "s", "Arrow's bare read", theirs)
+
+    compare("clean text", clean, partial(bare_read, clean, pa.int64()))
+    finished = run_command(sys.executable, "-c", READ, clean, bench.threads)
+    bench.record(f"{dataset.name}: clean text, peak memory", finished.peak_gb, "GB")
+    compare("text ids", with_text_ids(dataset, other), partial(bare_read, other, pa.string()))
+    parquet.write_table(pa.table(list(dataset.triples()), COLUMNS), other)
+    compare("Parquet", other, partial(parquet.read_table, other))
+    for form, rewrite in OTHER_FORMS.items() if clean.stat().st_size < LARGEST_REWRITTEN else ():
+        other.write_bytes(rewrite(clean.read_bytes()))
+        bench.record(f"{dataset.name}: {form}", seconds(partial(read, other)), "s")
+
+
+def time_arrays(bench: Bench, dataset: Dataset) -> None:
+    build = partial(Ratings.from_arrays, *dataset.triples(), threads=bench.threads)
+    times = best_seconds(build, partial(build().split, threads=bench.threads), rounds=2)
+    for measure, spent in zip(("from_arrays", "a random split"), times, strict=True):
+        bench.record(f"{dataset.name}: {measure}", spent, "s")

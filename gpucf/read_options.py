@@ -66,7 +66,7 @@ SEPARATOR = Rule(
 class ReadOptions(Options):
     """How to read ratings. What is left at None is worked out from the file."""
 
-    columns: str | Columns | None = option(
+    columns: Columns | None = option(
         None, COLUMNS, "columns to read, by name or by position from 1; two mean clicks"
     )
     duplicates: str = option("latest", DUPLICATES, "what to do with a pair that occurs twice")

@@ -127,7 +127,10 @@ def _plain(column: Any, name: str) -> Any:
     if not is_numpy and (hasattr(column, "__arrow_c_stream__") or _is_arrow(column)):
         import pyarrow as pa
 
-        column = one_chunk(column if _is_arrow(column) else pa.chunked_array(column))
+        try:
+            column = one_chunk(column if _is_arrow(column) else pa.chunked_array(column))
+        except (pa.ArrowException, OverflowError):  # mixed kinds, or integers of over 64 bits
+            return list(column)
         if pa.types.is_dictionary(column.type):
             words = column.dictionary
             return (words.cast("large_string") if is_text(words.type) else words).take(

@@ -9,33 +9,32 @@ from gpucf.errors import DataError
 from gpucf.read_options import Columns
 
 ASK = "Name the columns with --columns USER,ITEM,RATING (names, or positions from 1)."
-_USERS = (
-    "user|usr|customer|cust|reviewer|visitor|member|client|account|profile|person|reader|"
-    "listener|viewer|player|rater|buyer|subscriber|student"
-)
+_USERS = "user|usr|customer|cust|reviewer|visitor|member|person|listener|viewer|rater|buyer"
 _ITEMS = (
     "item|movie|film|product|prod|book|isbn|isbn10|isbn13|asin|sku|artist|track|song|album|anime|"
-    "joke|business|game|app|video|article|recipe|beer|wine|restaurant|hotel|place|venue|show|"
-    "content|course|post|news|stock"
+    "joke|business|game|article|recipe|beer|wine|restaurant|hotel"
 )
+# Without "id", these are as often the names of other things.
+_VAGUE_USERS = "client|account|profile|reader|player|subscriber|student"
+_VAGUE_ITEMS = "app|video|place|venue|show|content|course|post|news"
 _KEY = "(id|ids|idx|index|key|code|no|nr|num|number|uuid|guid|hash)"
-_SCORES = "(ratings?|score|stars?|overall|rate|grade|vote)"
+_SCORES = "(ratings?|score|stars?|overall|rate|grade)"
 # For each role, the names that it goes by. An earlier pattern wins over a later one.
 _NAMES = {
     "user": [
         f"user{_KEY}|users?|uid",
-        f"({_USERS})({_KEY}|s|name)?",
-        f"(session|author){_KEY}?|u|row|rows",
+        f"({_USERS})({_KEY}|s|name)?|({_VAGUE_USERS}){_KEY}",
+        f"({_VAGUE_USERS})(name)?|(session|author){_KEY}?|u|row|rows",
     ],
     "item": [
         f"item{_KEY}|items?|iid",
-        f"({_ITEMS})({_KEY}|s|name|title)?",
-        f"(title|parentasin|imdb|tmdb){_KEY}?|mid|pid|i|col|cols|column",
+        f"({_ITEMS})({_KEY}|s|name|title)?|({_VAGUE_ITEMS}){_KEY}",
+        f"{_VAGUE_ITEMS}|(title|parentasin|imdb|tmdb){_KEY}?|stockcode|mid|pid|i|cols?|column",
     ],
     "rating": [
         f"(user|review|star|my|{_ITEMS})?{_SCORES}(value)?",
         "values?|val|weight|count|counts|(play|listen|view|click)(s|count)|quantity|qty|label|"
-        "preference|relevance|liked?|r|data",
+        "vote|preference|relevance|liked?|r|data",
     ],
     "time": [
         "(unix|review|rating|event)*(timestamp|tstamp|ts)(ms|utc)?|unix(review)?time|epoch",
@@ -45,7 +44,7 @@ _NAMES = {
     ],
 }
 _PATTERNS = {role: [re.compile(name) for name in names] for role, names in _NAMES.items()}
-_INDEX = re.compile("|index|unnamed0|indexlevel0|rowid|id")
+_INDEX = re.compile("|index|unnamed0|indexlevel0|rowid")
 
 
 @dataclass(frozen=True)
@@ -105,9 +104,8 @@ def listed(names: Sequence[str]) -> str:
 def refuse_wide(place: str, width: int) -> DataError:
     return DataError(
         f"{place} looks like a wide matrix: {width:,} columns, one for each item. gpucf reads one "
-        f"rating a row, as user,item,rating: reshape it, as pandas.melt does. If it is no matrix: "
-        + ASK[0].lower()
-        + ASK[1:]
+        "rating a row, as user,item,rating: reshape it, as pandas.melt does. If it is no matrix, "
+        "name its columns with --columns USER,ITEM,RATING."
     )
 
 
@@ -121,14 +119,13 @@ def roles_by_name(place: str, names: Sequence[str], pairs_only: bool) -> Roles:
     unknown = [
         at
         for at, name in enumerate(names)
-        if not roles_named([name]) and not (at == 0 and len(names) > 2 and _is_index(name))
+        if not roles_named([name]) and not _is_index(name, is_first=at == 0 and len(names) > 2)
     ]
-    unknown = [at for at in unknown if names[at].strip()]
     missing = [role for role in ("user", "item") if not found[role]]
     if len(missing) == len(unknown) == 1 and (found["rating"] or len(names) == 2):
         found[missing.pop()] = [unknown.pop()]
-    if missing and len(unknown) >= 3 and not found["rating"]:
-        raise DataError(f"{refuse_wide(place, len(names))} It has {listed(names)}.")
+    if missing and len(unknown) >= 2 * len(missing) and not found["rating"]:
+        raise DataError(f"{refuse_wide(place, len(names))} They are {listed(names)}.")
     if missing:
         raise DataError(f"{place}: none of {listed(names)} is known as the {missing[0]}. {ASK}")
     if pairs_only:
@@ -142,8 +139,8 @@ def roles_by_name(place: str, names: Sequence[str], pairs_only: bool) -> Roles:
     return Roles(found["user"][0], found["item"][0], value, time)
 
 
-def _is_index(name: str) -> bool:
-    return bool(_INDEX.fullmatch(_plain(name)))
+def _is_index(name: str, is_first: bool) -> bool:
+    return bool(_INDEX.fullmatch(_plain(name))) or (is_first and _plain(name) == "id")
 
 
 def find_name(wanted: str | int, names: Sequence[str]) -> list[int]:

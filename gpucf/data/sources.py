@@ -27,7 +27,16 @@ _DECOMPRESSORS: dict[bytes, Any] = {
     rb"\x28\xb5\x2f\xfd": lambda raw: pa.CompressedInputStream(raw, "zstd"),
     rb"\x04\x22\x4d\x18": lambda raw: pa.CompressedInputStream(raw, "lz4"),
 }
-_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+_DAMAGE = (
+    OSError,
+    EOFError,
+    UnicodeDecodeError,
+    NotImplementedError,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    pa.ArrowException,
+)
 _NOT_DATA = re.compile(r"[._~]|(readme|licen[sc]e|copyright)\b|.*(\.md|\.crc|\.bak|~)$", re.I)
 # In the folder of a published data set: a file that shows which set it is, and its ratings.
 _DATA_SETS = {

@@ -25,7 +25,7 @@ def _user_keys(user_hashes: np.ndarray, seed: int) -> np.ndarray:
 
 @helper
 def _fraction(user_key: np.ndarray, item_hash: np.ndarray) -> np.ndarray:
-    return (mix(user_key + item_hash) >> u64(11)) * 2.0**-53  # type: ignore[arg-type,return-value]
+    return (mix(user_key + item_hash) >> u64(11)) * 2.0**-53
 
 
 def pair_fractions(user_hashes: np.ndarray, item_hashes: np.ndarray, seed: int) -> np.ndarray:

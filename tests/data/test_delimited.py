@@ -64,6 +64,7 @@ REFUSED = {
     "1\n2\n": "only one column",
     "1,10,n/a\n" + BODY: 'line 1: the rating "n/a" is not a number',
     "1,10\n" + BODY: "line 1: .* has 2 columns",
+    "1;10;3\n" + BODY: "line 1: .* has 1 column",
     "#N/A,10,3\n" + BODY: "line 1: the user id is missing",
     "a,b,n/a\nc,d,1\ne,f,2\n": "line 1",
     HEADER + lines("{u},{i},"): "line 2: the rating is empty",
@@ -148,6 +149,12 @@ def test_ids_are_text(read, separator):
     names = ["#tag", "=1+1", "NA", "a b 2", "auth0|5", "null", "x') DROP", "用户"]
     rows = [(name, name, 1.0) for name in names]
     assert triples(read(lines(separator.join(["{u}", "{i}", "{r}"]), rows))) == rows
+
+
+def test_ids_among_spaces_may_hold_other_separators(read):
+    assert triples(read(lines("auth0|{u} {i} {r}")))[0] == ("auth0|1", 10, 4)
+    with pytest.raises(DataError, match="--separator"):
+        read(lines("a{u},b c{i} {r}"))
 
 
 def test_quotes_in_a_file_without_quoting_stay(read):

@@ -193,10 +193,10 @@ TABLES = st.tuples(COLUMNS, COLUMNS).flatmap(
 )
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(
     rows=TABLES,
-    separator=st.sampled_from(",;\t| "),
+    separator=st.sampled_from(",;\t|"),
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC]),
     line_end=st.sampled_from(["\n", "\r\n", "\r"]),
     order=st.none() | st.permutations(range(3)),

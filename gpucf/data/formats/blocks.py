@@ -122,8 +122,7 @@ class TextFile:
             if self._is_utf8:
                 return data
             try:
-                text = lines.decode(data, final=not data)
-                return text.encode() or (read() if data else b"")
+                return lines.decode(data, final=len(data) < BLOCK).encode()
             except UnicodeError:
                 raise not_text(self._source.name, self._encoding) from None
 

@@ -12,11 +12,11 @@ from gpucf.data.formats.blocks import LONGEST_LINE
 from gpucf.data.formats.jobs import shown
 
 UNIT = "\x1f"  # stands in for "::", as parsers take separators of one character
-MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "\\N", "<NA>", "#N/A")
-MISSING += ("inf", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?", "#NUM!")
+MISSING = {"NA", "N/A", "n/a", "NaN", "nan", "inf", "NULL", "null", "None", "\\N", "<NA>"}
+MISSING |= {"#N/A", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?", "#NUM!"}
 EXPONENT = r"-?[0-9](\.[0-9]+)?[eE]\+[0-9]{1,2}"
 FLOAT_ID = rf"-?(0|[1-9][0-9]*)\.0+|{EXPONENT}"
-_POINT = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_POINT = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 _GROUPED = {
     "point": re.compile(r"[+-]?[1-9]\d{0,2}([, '\xa0\u202f]\d{3})+(\.\d*)?"),
     "comma": re.compile(r"[+-]?[1-9]\d{0,2}([. '\xa0\u202f]\d{3})+(,\d*)?"),

@@ -14,7 +14,7 @@ from gpucf.data.formats.layout import Layout
 from gpucf.data.roles import Roles
 from gpucf.errors import DataError
 
-_NETFLIX = re.compile(rb"(?:\d+: *\s+)+(\d+(?:,[^\r\n]*)?) *\r?\n")
+_NETFLIX = re.compile(rb"(?:\d+: *\r?\n\s*)+(\d+(?:,[^\r\n]*)?) *\r?\n")
 _YAHOO = re.compile(rb"(?:\d+\|0\s+)*\d+\|\d+\s+(\d+(?:\t[^\r\n|]*)?)\r?\n")
 _HEADINGS = {
     ",": (b":", re.compile(rb"(?:\xef\xbb\xbf)?(\d+):() *\r?")),

@@ -3,15 +3,16 @@
 import zipfile
 from collections.abc import Iterator, Sequence
 from functools import partial
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from gpucf.data.arrays import flags_from_arrow, from_arrow, to_arrow
+from gpucf.data.arrays import Text, flags_from_arrow, from_arrow, to_arrow
 from gpucf.data.columns import as_ids, as_times, as_values, is_text, number_or_nan
 from gpucf.data.formats.jobs import Job, Request, Span, Tally
-from gpucf.data.ids import PIECE
+from gpucf.data.ids import LONGEST_ID, PIECE
 from gpucf.data.roles import Roles, table_roles
 from gpucf.data.sources import Opened, Source
 from gpucf.data.triples import Batch
@@ -73,7 +74,8 @@ def _is_missing(column: Any, is_rating: bool = False) -> np.ndarray:
     if is_text(column.type) and is_rating:
         return ~np.isfinite([number_or_nan(text) for text in column.to_pylist()])
     if is_text(column.type):
-        return missing | np.array([text == "" for text in column.to_pylist()], bool)
+        lengths = np.diff(Text.of_arrow(column).offsets)
+        return missing | (lengths == 0) | (lengths > LONGEST_ID)
     return missing
 
 
@@ -149,7 +151,7 @@ def npz_jobs(source: Source, file: Opened, span: Span, request: Request) -> Iter
             }
             is_sparse = "format" in arrays and "data" in arrays
             arrays = _entries(arrays) if is_sparse else arrays
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, LookupError, TypeError, RuntimeError, SyntaxError, TokenError):
             raise DataError(
                 f"{name} is damaged, holds pickles, or is a sparse matrix other than CSR, CSC or "
                 "COO. Save it again as one of those."
