@@ -42,6 +42,8 @@ def train(arguments: argparse.Namespace, options: dict[str, Any]) -> dict[str, A
             inputs = _read(arguments, session)
         with epoch_display() as show:
             model.fit(inputs, test_size=arguments.test_size, warm_start=warm_start, on_epoch=show)
+        seconds = model.summary["seconds"]
+        _add(seconds, stopwatch)
         summary = {"algorithm": model.algorithm, **model.summary}
         if is_gated:
             with stopwatch.section("evaluate"):
@@ -51,10 +53,16 @@ def train(arguments: argparse.Namespace, options: dict[str, Any]) -> dict[str, A
             if arguments.output:
                 model.save(arguments.output, seen=not arguments.no_seen)
                 log.info("Saved the model to %s.", arguments.output)
-    seconds = summary["seconds"] = dict(summary["seconds"])
+    _add(seconds, stopwatch)
+    return summary | {"synthetic": not arguments.ratings} if session.comm.rank == 0 else None
+
+
+def _add(seconds: dict[str, float], stopwatch: Stopwatch) -> None:
+    """Move what `stopwatch` has counted so far into a summary's `seconds`."""
     for name, spent in stopwatch.seconds.items():
         seconds[name] = seconds.get(name, 0) + spent
-    return summary | {"synthetic": not arguments.ratings} if session.comm.rank == 0 else None
+    seconds["total"] = seconds.pop("total") + sum(stopwatch.seconds.values())
+    stopwatch.seconds.clear()
 
 
 def _read(arguments: argparse.Namespace, session: Session) -> Inputs:
