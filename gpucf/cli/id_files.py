@@ -1,6 +1,7 @@
 """Reads the small files that go with a ranking: lists of ids, and titles."""
 
 import io
+import logging
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +18,9 @@ from gpucf.data.roles import best_named, find_name, is_position, listed
 from gpucf.data.sources import find_sources, opened
 from gpucf.errors import DataError
 
+log = logging.getLogger("gpucf")
 Rows = list[list[str]]
+NO_SEPARATOR = "\x1e"
 _SEPARATOR = re.compile(r'"(?:[^"]|"")*"|(::|[\t|;,])')
 _SAVED_AS_FLOAT = re.compile(r"(-?(?:0|[1-9][0-9]{0,14}))\.0+")
 _TITLE_NAMES = ("title", "name", "label", "description")
@@ -95,7 +98,8 @@ def _text_rows(name: str, data: bytes, ids: IdMap, encoding: str) -> Rows:
     first = next((line.strip() for line in lines if line.strip()), "")
     marks = [mark for mark in _SEPARATOR.findall(first) if mark]
     # A line that is a known id is one cell, whatever it holds.
-    separator = marks[0] if marks and ids.row(first) < 0 else "\x1e"
+    whole = [line.strip() for line in lines if marks and marks[0] in line]
+    separator = marks[0] if marks and not (ids.lookup(whole) >= 0).any() else NO_SEPARATOR
     rows = []
     for line, cells in records(lines, separator):
         if cells is None:
@@ -114,10 +118,14 @@ def _id_column(name: str, rows: Rows, ids: IdMap, side: str, cure: str) -> tuple
         if len(named) > 1:
             raise DataError(f"{name}: the {side} could be any of {listed(first)}. {cure}")
         return named[0], True
-    if len(rows) == 1 and len(first) > 1 and (ids.lookup(first) >= 0).all():
+    words = " ".join(first).split()
+    if len(rows) == 1 and len(words) > 1 and (ids.lookup(words) >= 0).all():
         raise DataError(f"{name} has its ids side by side. Put one on each line.")
     holds_numbers = "integers" in ids.to_arrays()
-    return 0, holds_numbers and len(rows) > 1 and not any(map(str.isdecimal, first[0]))
+    has_header = holds_numbers and len(rows) > 1 and not any(map(str.isdecimal, first[0]))
+    if has_header:
+        log.info("%s: its first line, %s, is taken for a header.", name, listed(first))
+    return 0, has_header
 
 
 def _title_column(name: str, first: list[str], id_column: int, has_header: bool, cure: str) -> int:

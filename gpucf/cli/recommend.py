@@ -29,7 +29,8 @@ def run(arguments: argparse.Namespace) -> None:
     from gpucf.cli.opening import open_model
     from gpucf.data.reading import read_ratings
 
-    model = open_model(arguments.model, job.running, seen=not arguments.include_seen)
+    needs_seen = arguments.ratings is not None or not arguments.include_seen
+    model = open_model(arguments.model, job.running, needs_seen)
     if arguments.ratings is not None:
         model = model._visited(
             read_ratings(arguments.ratings, threads=model.threads, **job.reading)

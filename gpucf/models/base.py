@@ -86,6 +86,7 @@ class Model(TrainingOptions, RunOptions, ABC):
         self._knowledge = run_fit(
             self._fit, self, self.seed, ratings, validation, test, test_size, on_epoch, previous
         )
+        self._cache = None
         return self
 
     @property
@@ -174,7 +175,7 @@ class Model(TrainingOptions, RunOptions, ABC):
 
         If it fails, the model is as it was.
         """
-        self._knowledge = updating.updated(self, ratings)
+        self._knowledge, self._cache = updating.updated(self, ratings), None
         return self
 
     def evaluate(self, ratings: Ratings, **options: Any) -> dict[str, Any]:

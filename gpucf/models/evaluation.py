@@ -171,4 +171,5 @@ def by_activity(model: "Model", ratings: Ratings) -> dict[str, Report]:
     groups = np.searchsorted(ACTIVITY_STEPS, activity, "right") - 1
     spans = (f"{low:,}-{high - 1:,}" for low, high in pairwise(ACTIVITY_STEPS[1:]))
     names = ["0", *spans, f"{ACTIVITY_STEPS[-1]:,}+"]
-    return {names[group]: judge.of(groups == group) for group in np.unique(groups)}
+    reports = {names[group]: judge.of(groups == group) for group in np.unique(groups)}
+    return {name: report for name, report in reports.items() if report}

@@ -14,7 +14,7 @@ log = logging.getLogger("gpucf")
 NEARLY_ALL, FEW = 0.95, 0.02
 LEAST_EVIDENCE = 20  # pairs; fewer may well all be new
 SWAP_GAIN = 3  # how many times fewer pairs must be unknown when read the other way round
-NEWCOMERS = "those are folded in"  # the one fate for which unknown ids are to be expected
+NEWCOMERS = "those are new"  # the one fate for which unknown ids are to be expected
 
 
 class Known(NamedTuple):

@@ -74,12 +74,13 @@ def visited(model: "Model", ratings: Ratings, anonymous: bool = False) -> Knowle
     if anonymous:
         old_users, repeated = np.full(len(ratings.users), -1), np.zeros(len(ratings), bool)
     else:
-        known = old.item_rows(ratings.items.raw)[ratings.matrix.columns] >= 0
-        checked_pairs(old, ratings, NEWCOMERS if known.all() else "only known items count")
+        checked_pairs(old, ratings, NEWCOMERS)
         old_users, repeated = old.users.lookup(ratings.users.raw), old.trained_on(ratings)
     new = dataclasses.replace(_with_users(old, ratings.users, old_users), split=None, folded=None)
     pairs = _by_row(ratings, new.users, new.items, values_to_learn(old, ratings))
     usable = (pairs.items >= 0) & (old.item_counts[pairs.items] > 0)
+    if unused := np.count_nonzero(~usable):
+        log.warning("%d of the %d ratings are of unknown items, so not used.", unused, len(usable))
     _learn(model._knowing(new), "user", pairs, usable, repeated)
     if old.seen is None and (old_users >= 0).any():
         return new

@@ -97,6 +97,17 @@ def test_a_list_of_ids_is_read_as_people_save_it(command, saved, tmp_path, conte
         assert (column(out, "item"), err) == (expected, "")
 
 
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [("1,2,3", "side by side"), ("1 2", "side by side"), ('"1\n2\n', "quotes"), ("x,\n,y", "no id")],
+)
+def test_an_unclear_deny_list_is_refused(command, saved, tmp_path, content, message):
+    (tmp_path / "deny").write_text(content)
+    status, out, err = command("recommend", saved, "--deny", tmp_path / "deny")
+    assert (status, out) == (1, "")
+    assert message in err
+
+
 def test_users_come_from_a_file_or_from_their_ratings(command, saved, tmp_path):
     (tmp_path / "users.txt").write_text("user\n9\nann\n")
     _, out, err = command("recommend", saved, "--users", tmp_path / "users.txt", "-n", 1)
@@ -168,6 +179,7 @@ def test_mistakes_give_one_message_and_harm_nothing(command, saved, test_file, t
         fails("also an input", output=test_file if name == "update" else saved)
 
 
+@pytest.mark.parametrize("kind", ["coclustering", "clicks"])
 def test_the_report_stands_alone_and_keeps_text_as_text(command, kind, tmp_path):
     model = tmp_path / "<script>é.npz"
     trained(kind).save(model)
