@@ -172,8 +172,8 @@ class Ratings:
         if result.undecided:
             raise DataError(
                 f"{named(result.undecided)}, and a missing or unclear timestamp hides which is the "
-                "latest. Write dates as 2024-01-31, leave the time out of columns (--columns) to "
-                "let the last row win, or set duplicates (--duplicates) to mean."
+                "latest. Write dates as 2024-01-31; or let the last row win, by ending the columns "
+                "with a comma (--columns USER,ITEM,RATING,); or pass --duplicates mean."
             )
         summed = duplicates == "sum" and result.merged > 0
         if summed and not np.isfinite(result.matrix.values).all():

@@ -46,7 +46,7 @@ def read_pairs(source: Any, *, threads: int | None = None, **options: Any) -> tu
     """
     triples, report = read_share(source, _checked(options), thread_count(threads), pairs_only=True)
     report.require_rows()
-    _log(report, [f"{report.rows:,} pairs"])
+    _log(report, [_counted(report.rows, "pair")])
     users = triples.users.take_arrow(triples.user_rows())
     return users, triples.items.take_arrow(triples.item_rows())
 
@@ -67,8 +67,8 @@ def log_summary(
     merged: str,
 ) -> None:
     """The one note about a read. `count` ratings were left once duplicates had been merged."""
-    kind = "ratings" if value_range else "clicks (no ratings)"
-    facts = [f"{count:,} {kind}, {len(users):,} users, {len(items):,} items"]
+    sizes = {"rating" if value_range else "click": count, "user": len(users), "item": len(items)}
+    facts = [", ".join(_counted(size, noun) for noun, size in sizes.items())]
     if value_range:
         facts.append(f"values {value_range[0]:.7g} to {value_range[1]:.7g}")
     if count < report.rows:
@@ -82,14 +82,15 @@ def log_summary(
             )
 
 
-def _log(report: Report, facts: list[str]) -> None:
-    def lines(count: int) -> str:
-        return f"{count:,} line{'s' * (count != 1)}"
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
+
+def _log(report: Report, facts: list[str]) -> None:
     if report.not_data:
-        facts.append(f"{lines(report.not_data)} of titles, comments or headers skipped")
+        facts.append(f"{_counted(report.not_data, 'line')} of titles, comments or headers skipped")
     if report.longer:
-        facts.append(f"{lines(report.longer)} with extra columns kept")
+        facts.append(f"{_counted(report.longer, 'line')} with extra columns kept")
     if report.empty_files:
         facts.append(f"empty files: {len(report.empty_files):,}, such as {report.empty_files[0]}")
     if report.bad:

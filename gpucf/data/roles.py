@@ -124,7 +124,7 @@ def roles_by_name(place: str, names: Sequence[str], pairs_only: bool) -> Roles:
     missing = [role for role in ("user", "item") if not found[role]]
     if len(missing) == len(unknown) == 1 and (found["rating"] or len(names) == 2):
         found[missing.pop()] = [unknown.pop()]
-    if missing and len(unknown) >= 2 * len(missing) and not found["rating"]:
+    if "item" in missing and len(unknown) >= 2 * len(missing) and not found["rating"]:
         raise DataError(f"{refuse_wide(place, len(names))} They are {listed(names)}.")
     if missing:
         raise DataError(f"{place}: none of {listed(names)} is known as the {missing[0]}. {ASK}")

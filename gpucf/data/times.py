@@ -23,6 +23,8 @@ _REWRITES = [
     (r"^(\d\d?)\.(\d\d?)\.(\d{4})", r"\3-\2-\1"),
     (r"^(\d{4})-(\d)-", r"\1-0\2-"),
     (r"^(\d{4}-\d\d)-(\d)\b", r"\1-0\2"),
+    (r"(?i) 12(:[\d:.]+ ?[AP]M)$", r" 00\1"),
+    (r"(?i) ?[AP]M$", ""),
     (r" (\d):", r" 0\1:"),
     (r"(\.\d{6})\d+", r"\1"),
     (r" ?(UTC|GMT)$", "Z"),
@@ -33,7 +35,8 @@ _REWRITES = [
 def parse_times(text: Any) -> np.ndarray:
     """Numbers as they are, and dates as seconds since 1970.
 
-    Anything else is NaN, 01/02/2024 included. That is an error only where the order matters.
+    Anything else is NaN, and so is 01/02/2024 unless another date shows which part is the day.
+    That is an error only where the order matters.
     """
     if not text.null_count:
         for kind in _KINDS.values():
@@ -44,14 +47,26 @@ def parse_times(text: Any) -> np.ndarray:
                 continue
     encoded = pc.dictionary_encode(text, null_encoding="encode")
     distinct = pc.utf8_trim_whitespace(encoded.dictionary)
-    for pattern, replacement in _REWRITES:
+    afternoon = flags_from_arrow(pc.ends_with(distinct, "PM", ignore_case=True))
+    for pattern, replacement in _day_and_month(distinct) + _REWRITES:
         distinct = pc.replace_substring_regex(distinct, pattern, replacement)
     times = np.full(len(distinct), np.nan)
     known = flags_from_arrow(distinct.is_valid())
     for pattern, kind in _KINDS.items():
         fits = known & flags_from_arrow(pc.match_substring_regex(distinct, pattern))
         times[fits] = _seconds_or_nan(distinct.filter(to_arrow(fits)), kind)
-    return times[from_arrow(encoded.indices, np.int32)]
+    return (times + afternoon * 12 * 3600)[from_arrow(encoded.indices, np.int32)]
+
+
+def _day_and_month(text: Any) -> list[tuple[str, str]]:
+    """The rewrite of dates that end in their year, if a day above 12 settles the order."""
+    late_day = r"(1[3-9]|[23]\d)"
+    signs = {
+        r"\3-\2-\1": rf"^{late_day}[/-]\d\d?[/-]\d{{4}}",
+        r"\3-\1-\2": rf"^\d\d?[/-]{late_day}[/-]\d{{4}}",
+    }
+    orders = [to for to, sign in signs.items() if pc.match_substring_regex(text, sign).true_count]
+    return [(r"^(\d\d?)[/-](\d\d?)[/-](\d{4})", orders[0])] if len(orders) == 1 else []
 
 
 def _seconds(text: Any, kind: Any) -> np.ndarray:

@@ -30,6 +30,7 @@ SAME = {
     "no last line end": CLEAN.rstrip(),
     "blank lines": "\n\n" + CLEAN.replace("\n", "\n \n") + ",,\n",
     "a title": "Ratings, 2024\n\n" + CLEAN,
+    "a title that ends in a number": "Report,v2,2024\n" + CLEAN,
     "a padded title": "Ratings 2024,,\nRows,6,\n,,\n" + CLEAN,
     "a title and no header": "Ratings of May\n" + BODY,
     "a title among spaces": "Our ratings for 2024\nuser item rating\n" + lines("{u} {i} {r}"),
@@ -215,6 +216,11 @@ def test_another_encoding_must_be_named(read, small_blocks, encoding):
 @pytest.mark.parametrize("header", ["", "user,item,rating,timestamp\n"])
 def test_the_latest_wins_by_timestamp(read, header, options):
     assert triples(read(header + "1,2,5,964982703\n1,2,1,864982703\n", **options)) == [(1, 2, 5)]
+
+
+def test_a_comma_after_the_columns_leaves_the_time_out(read):
+    content = "user,item,rating,time\n1,2,5,9\n1,2,1,8\n"
+    assert triples(read(content, columns="user,item,rating,")) == [(1, 2, 1)]
 
 
 def test_the_summary_is_one_note(read, caplog):

@@ -85,6 +85,13 @@ def test_dates_become_seconds(day):
     assert as_times(day).tolist() == [86400]
 
 
+def test_a_late_day_settles_the_order_of_day_and_month():
+    american = as_times(["1/2/1970 12:00 AM", "1/1/1970 1:00:00 PM", "1/13/1970 12:00 PM"])
+    assert (american / 3600).tolist() == [24, 13, 300]
+    assert (as_times(["02/01/1970", "13/01/1970"]) / 86400).tolist() == [1, 12]
+    assert np.isnan(as_times(["1/13/1970", "13/1/1970"])).all()
+
+
 def test_impossible_dates_are_unknown():
     times = as_times(["0000-00-00", "1970-01-02", None, "soon"])
     np.testing.assert_array_equal(times, [np.nan, 86400, np.nan, np.nan])

@@ -53,7 +53,8 @@ def find_header(name: str, rows: Rows, separator: str, request: Request) -> tupl
         return filled and all(at >= len(row) or is_number(row[at]) for at in numeric[-1:])
 
     def starts_data(row: list[str]) -> bool:
-        return is_data(row) and (is_number(row[0]) or separator != " " or 0 not in numeric)
+        cells = [row[at] for at in numeric if at < len(row) and row[at] not in MISSING]
+        return is_data(row) and all(map(is_number, filter(None, cells)))
 
     def is_title(row: list[str]) -> bool:
         if separator != " " and sum(map(bool, row)) > 1:
