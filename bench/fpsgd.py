@@ -18,8 +18,8 @@ from gpucf.models.libmf_file import LOSS_CODES
 
 TIMED_EPOCHS = 5
 # Learning rate and L2 penalty; for gpucf also the prior.
-LIBMF_SETTINGS = [(rate, l2) for rate in (0.1, 0.2) for l2 in (0.03, 0.05, 0.07)]
-GPUCF_SETTINGS = [(rate, l2, 100) for rate in (0.02, 0.04, 0.08) for l2 in (0.01, 0.02, 0.04)]
+LIBMF_SETTINGS = [(rate, l2) for rate in (0.1, 0.2) for l2 in (0.03, 0.04, 0.05)]
+GPUCF_SETTINGS = [(rate, l2, 4 / l2) for rate in (0.02, 0.04) for l2 in (0.005, 0.01, 0.02)]
 TUNING_EPOCHS = 30
 
 

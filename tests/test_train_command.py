@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -119,3 +120,17 @@ def test_doctor_covers_each_part_and_gives_a_reason_for_each(command):
     assert {"threads", "vector width", "driver", "CuPy", "MPI", "NCCL"} <= findings.keys()
     assert findings["threads"]["usable"]
     assert all(finding["detail"] for finding in findings.values())
+
+
+@pytest.mark.parametrize("flags", [QUICK, ["--algorithm", "coclustering", "--device", "cpu"]])
+def test_a_second_process_compiles_nothing(command, ratings, flags):
+    words = ["train", ratings, *flags, "--epochs", 1]
+    assert command(*words)[0] == 0
+    result = subprocess.run(
+        [sys.executable, "-m", "gpucf", *map(str, words)],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"NUMBA_DEBUG_CACHE": "1"},
+    )
+    assert "data loaded" in result.stdout
+    assert "data saved" not in result.stdout

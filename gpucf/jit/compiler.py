@@ -29,14 +29,24 @@ def _name_variant(function: Callable[..., Any]) -> None:
     """numba keys its cache by name, and variants must neither share a file nor race for one."""
     constants = [cell.cell_contents for cell in function.__closure__ or ()]
     if constants:
-        function.__qualname__ += "_" + _digest(
-            getattr(constant, "__qualname__", repr(constant)).encode() for constant in constants
+        function.__qualname__ = (
+            function.__qualname__.replace(".<locals>.", "_")
+            + "_"
+            + _digest(
+                getattr(constant, "__qualname__", repr(constant)).encode() for constant in constants
+            )
         )
 
 
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:
     """A function that kernels inline. From Python it stays an ordinary function."""
     _name_variant(function)
+    if function.__closure__:
+        # numba's cache key holds a pickle of what a kernel closes over. That is the same in every
+        # process only for a function that can be found by its name in its module.
+        known = vars(sys.modules[function.__module__]).setdefault(function.__qualname__, function)
+        if known is not function:
+            return known
     return register_jitable(forceinline=True, _nrt=False, **_ARITHMETIC)(function)
 
 
@@ -72,7 +82,7 @@ def _source_digest(module: str) -> str:
 def _imported_jit_files(module: str) -> set[Path]:
     names = {
         getattr(value, "__module__", None) or getattr(value, "__name__", "")
-        for value in vars(sys.modules[module]).values()
+        for value in list(vars(sys.modules[module]).values())
     }
     files = set()
     for name in names - {module}:
