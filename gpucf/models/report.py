@@ -99,7 +99,7 @@ def _sections(model: "Model", ratings: Ratings | None) -> Iterator[str]:
         [name, settled.get(name, value) if value in (None, "auto") else value]
         for name, value in given
     ]
-    yield _table([["option", "value"], *(row for row in rows if row[1] is not None)])
+    yield _table([["option", "value"], *([name, str(v)] for name, v in rows if v is not None)])
 
 
 def _held_out(model: "Model", ratings: Ratings) -> Ratings:

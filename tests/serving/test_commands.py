@@ -99,7 +99,12 @@ def test_a_list_of_ids_is_read_as_people_save_it(command, saved, tmp_path, conte
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("1,2,3", "side by side"), ("1 2", "side by side"), ('"1\n2\n', "quotes"), ("x,\n,y", "no id")],
+    [
+        ("1,2,3", "side by side"),
+        ("1 2", "side by side"),
+        ('"1\n2\n', "quotes"),
+        ("x,\n,y", "no id"),
+    ],
 )
 def test_an_unclear_deny_list_is_refused(command, saved, tmp_path, content, message):
     (tmp_path / "deny").write_text(content)
