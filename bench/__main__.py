@@ -20,7 +20,10 @@ SECTIONS = {
     "coclustering": "coclustering:run",
     "reading": "reading:run",
     "serving": "serving:run",
+    "features": "features:run",
     "ranks": "ranks:run",
+    "fpsgd-paper": "fpsgd_paper:run",
+    "coclustering-paper": "coclustering_paper:run",
 }
 
 
@@ -37,6 +40,7 @@ def main() -> None:
         "--keep", type=Path, help="a folder that keeps generated data for next time"
     )
     parser.add_argument("--json", type=Path, help="also write the results here")
+    parser.add_argument("--plots", type=Path, help="a folder for the papers' plots")
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - set(SECTIONS):
         parser.error(f"there is no section {unknown.pop()}")

@@ -34,6 +34,7 @@ class Bench:
         self.libmf: Path | None = arguments.libmf
         self.real: list[Path] = arguments.real  # each holds train.txt and test.txt
         self.keep: Path = arguments.keep or scratch
+        self.plots: Path | None = arguments.plots
         self.results: list[dict[str, Any]] = []
         self.machine = f"{_processor()}, {self.threads} threads, {32 * LANES}-bit vectors"
         self._section = ""

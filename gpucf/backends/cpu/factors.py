@@ -6,8 +6,8 @@ import numpy as np
 
 from gpucf.backends.cpu.grid import Grid, cut_grid
 from gpucf.backends.cpu.products import pair_products
-from gpucf.backends.cpu.sgd import Rates, Records, Rows, sgd_worker, workspace
-from gpucf.backends.fpsgd_protocol import BIAS, Decay, Layout, Pace, Side, UpdateRule
+from gpucf.backends.cpu.sgd import Records, flat_rows, rates_of, sgd_worker, workspace
+from gpucf.backends.fpsgd_protocol import BIAS, Layout, Pace, Side, UpdateRule
 from gpucf.data.matrix import RatingMatrix
 from gpucf.jit import scheduler
 from gpucf.jit.compiler import kernel
@@ -23,22 +23,16 @@ class CpuBlockedRatings:
     threads: int
 
     def train(self, users: Side, items: Side, part: int, pace: Pace) -> float:
-        grid, rule, single = self.grid, self.rule, np.float32
+        stripes = len(self.grid.block_starts), self.grid.part_stripes[part]
+        schedule = scheduler.plan(*stripes, pace.key, self.rule.schedule == "dynamic")
+        return self.follow(schedule, users, items, pace)
+
+    def follow(self, schedule: scheduler.Schedule, users: Side, items: Side, pace: Pace) -> float:
+        grid, rule = self.grid, self.rule
         work = sgd_worker(users.factors.shape[1], rule.loss, rule.l1 > 0, rule.non_negative)
-        schedule = scheduler.plan(
-            len(grid.block_starts), grid.part_stripes[part], pace.key, rule.schedule == "dynamic"
-        )
-        rates = Rates(
-            single(pace.rate),
-            single(pace.bias_rate),
-            Decay(*np.array(pace.user_decay, single)),
-            Decay(*np.array(pace.item_decay, single)),
-            single(pace.intercept),
-            single(pace.rate * rule.l1),
-        )
         bounds = grid.user_starts, grid.item_starts, grid.block_starts, grid.single_starts
-        records = Records(grid.records.view(np.uint16), grid.records.view(single))
-        rows = Rows(*(array.reshape(-1) for array in (*users, *items)))
+        records = Records(grid.records.view(np.uint16), grid.records.view(np.float32))
+        rows, rates = flat_rows(users, items), rates_of(pace, rule.l1)
         losses = np.zeros(grid.block_starts.shape)  # per block, so that the sum has one order
         shared = *bounds, grid.pool, grid.pool_starts, records, rows, rates, pace.key, losses
         run_tasks(

@@ -15,7 +15,7 @@ import numpy as np
 from numpy import uint64
 
 from gpucf.backends.cpu.grid import GROUP, LOOKAHEAD
-from gpucf.backends.fpsgd_protocol import BIAS, NEGATIVES, SHARE, Decay
+from gpucf.backends.fpsgd_protocol import BIAS, NEGATIVES, SHARE, Decay, Pace, Side
 from gpucf.jit.compiler import helper, kernel
 from gpucf.jit.hashing import below, draw
 from gpucf.jit.losses import LOSSES, ONE, ZERO, softmax
@@ -51,6 +51,16 @@ class Rows(NamedTuple):
     user_terms: np.ndarray
     q: np.ndarray
     item_terms: np.ndarray
+
+
+def rates_of(pace: Pace, l1: float) -> Rates:
+    rate, bias_rate, intercept = np.array([pace.rate, pace.bias_rate, pace.intercept], np.float32)
+    decays = (Decay(*np.array(decay, np.float32)) for decay in (pace.user_decay, pace.item_decay))
+    return Rates(rate, bias_rate, next(decays), next(decays), intercept, rate * np.float32(l1))
+
+
+def flat_rows(users: Side, items: Side) -> Rows:
+    return Rows(*(array.reshape(-1) for array in (*users, *items)))
 
 
 def workspace() -> tuple[np.ndarray, np.ndarray]:
@@ -99,7 +109,7 @@ def _group_update(width: int, group: int, has_l1: bool, non_negative: bool) -> C
     return update
 
 
-def _walker(width: int, group: int, loss: str, *constraints: bool) -> Callable[..., Any]:
+def walker(width: int, group: int, loss: str, *constraints: bool) -> Callable[..., Any]:
     """Trains on a run of records in which every `group` consecutive ones share a user."""
     ranking = loss == "bpr"
     loss_of = softmax if ranking else LOSSES[loss]
@@ -162,8 +172,8 @@ def _draw_negatives(
 @cache
 def sgd_worker(width: int, loss: str, has_l1: bool, non_negative: bool) -> Any:
     ranking = loss == "bpr"
-    walk_groups = _walker(width, 1 + NEGATIVES if ranking else GROUP, loss, has_l1, non_negative)
-    walk_singles = _walker(width, 1, loss, has_l1, non_negative)
+    walk_groups = walker(width, 1 + NEGATIVES if ranking else GROUP, loss, has_l1, non_negative)
+    walk_singles = walker(width, 1, loss, has_l1, non_negative)
 
     @kernel
     def work(
