@@ -1,12 +1,15 @@
 """Reads files, or one rank's share of them, into unmerged triples."""
 
 import itertools
+import resource
 import threading
 from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
+
+import pyarrow as pa
 
 from gpucf.data.columns import BadValueError
 from gpucf.data.formats import tables
@@ -88,6 +91,9 @@ def read_share(
     senders' ranks, to `Ratings.from_rows`: the latest duplicate then still wins. Add the reports
     up, and call `require_rows` on the sum.
     """
+    if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+        # Arrow's own allocator reserves a gigabyte of addresses, which `ulimit -v` counts.
+        pa.set_memory_pool(pa.system_memory_pool())
     sources = find_sources(source)
     request = Request(options, pairs_only)
     empty: list[str] = []

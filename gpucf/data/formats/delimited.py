@@ -120,7 +120,8 @@ class BlockParser:
         import pyarrow.compute as pc
 
         layout = self._layout
-        column = pc.utf8_trim_whitespace(column)
+        if ids.data.view(np.int8).min(initial=127) <= ord(" "):  # a space, or not ASCII
+            column = pc.utf8_trim_whitespace(column)
         if at in layout.floats:
             column = pc.replace_substring_regex(column, r"^(-?(?:0|[1-9]\d{0,14}))\.0+$", r"\1")
         ids = Text.of_arrow(column)
