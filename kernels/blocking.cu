@@ -41,9 +41,9 @@ extern "C" __global__ void make_keys(const int64* offsets, const uint32* columns
 }
 
 // A thread for each block, and one for the end: where its ratings start among the sorted keys.
-extern "C" __global__ void find_blocks(const uint64* keys, int64 ratings, const int64* stripe_starts,
-                                       int64 stripes, int64 blocks, KeyFormat format,
-                                       int64* block_starts) {
+extern "C" __global__ void find_blocks(const uint64* keys, int64 ratings,
+                                       const int64* stripe_starts, int64 stripes, int64 blocks,
+                                       KeyFormat format, int64* block_starts) {
   for (int64 block = thread_number(); block <= blocks; block += thread_count()) {
     const uint64 least = format.pack(block / stripes, stripe_starts[block % stripes], 0);
     int64 low = 0, high = ratings;
@@ -100,7 +100,8 @@ extern "C" __global__ void keys_to_entries(const int64* offsets, const uint32* c
                                            uint64* keys) {
   for (int64 at = thread_number(); at < ratings; at += thread_count()) {
     const int64 rank = format.rank(keys[at]), row = ranked_rows[rank], start = offsets[row];
-    const int64 source = start + format.entry_at(format.turn(keys[at]), rank, offsets[row + 1] - start);
+    const int64 source =
+        start + format.entry_at(format.turn(keys[at]), rank, offsets[row + 1] - start);
     const float value = (values[source] - shift) * per_scale;
     keys[at] = (uint64)__float_as_uint(value) << 32 | places[columns[source]].y;
   }

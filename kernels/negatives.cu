@@ -24,8 +24,11 @@ extern "C" __global__ void draw_negatives(const int64* tile_starts, const int64*
     const int64* bounds = weight_bounds + tile_starts[tile];
     const int size = tile_starts[tile + 1] - tile_starts[tile];
     for (int64 at = run_starts[block_runs[block]] + lane_number(); at < end; at += WARP) {
-      const auto negative = [&](int m) -> uint32 { return draw_slot(bounds, size, draw(key, 3 * at + m)); };
-      entries[at] = make_uint2((entries[at].x & 0xffff) | negative(1) << 16, negative(2) | negative(3) << 16);
+      const auto negative = [&](int m) -> uint32 {
+        return draw_slot(bounds, size, draw(key, 3 * at + m));
+      };
+      entries[at] =
+          make_uint2((entries[at].x & 0xffff) | negative(1) << 16, negative(2) | negative(3) << 16);
     }
   }
 }

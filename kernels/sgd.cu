@@ -78,8 +78,8 @@ __device__ inline void train_run(Run& run, const Tile& tile, const Step& step, T
 }
 
 // Warps claim runs from `claimed` until the block has none. At most `crowd` groups work at once.
-__device__ inline void train_block(const Runs& runs, int64 first, int count, int* claimed, int crowd,
-                                   const Tile& tile, const Step& step, Tally& tally) {
+__device__ inline void train_block(const Runs& runs, int64 first, int count, int* claimed,
+                                   int crowd, const Tile& tile, const Step& step, Tally& tally) {
   const int groups = min(GROUPS, crowd), group = lane_number() / LANES;
   const int warps = min(crowd / groups, (int)blockDim.x / WARP), warp = threadIdx.x / WARP;
   int number = warp * groups;
@@ -101,11 +101,12 @@ __device__ inline void train_block(const Runs& runs, int64 first, int count, int
 
 // A tile's stripes are dealt among `rounds` launches, so that its updates spread over the epoch.
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_MULTIPROCESSOR)
-train_round(float4* user_factors, float2* user_terms, float* item_factors, float2* item_terms,
-            const int64* tile_starts, const uint32* tile_positions, const float* tile_hot_shares,
-            const int64* block_runs, const int64* run_starts, const uint32* run_users,
-            const uint2* entries, int* locks, int* tickets, double* loss, Step step, uint64 key,
-            int tiles, int stripes, int round, int rounds) {
+    train_round(float4* user_factors, float2* user_terms, float* item_factors, float2* item_terms,
+                const int64* tile_starts, const uint32* tile_positions,
+                const float* tile_hot_shares, const int64* block_runs, const int64* run_starts,
+                const uint32* run_users, const uint2* entries, int* locks, int* tickets,
+                double* loss, Step step, uint64 key, int tiles, int stripes, int round,
+                int rounds) {
   extern __shared__ int4 tile_memory[];
   __shared__ StripeQueue queue;
   __shared__ int ticket, claimed;
@@ -127,7 +128,8 @@ train_round(float4* user_factors, float2* user_terms, float* item_factors, float
                        tile_positions + tile_starts[number], size};
     const int64* blocks = block_runs + (int64)number * stripes;
     // Many stale slopes on one popular item add up to one step that is too long.
-    const int crowd = fmaxf(1.f, fminf(__fdividef(step.staleness, tile_hot_shares[number]), THREADS));
+    const int crowd =
+        fmaxf(1.f, fminf(__fdividef(step.staleness, tile_hot_shares[number]), THREADS));
 
     tally.checks |= tile.load(item_factors, item_terms, step.item_decay, step.per_unit);
     for (int stripe = threadIdx.x; stripe < stripes; stripe += blockDim.x) {

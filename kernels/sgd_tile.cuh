@@ -71,11 +71,13 @@ struct Tile {
                          float per_unit) const {
     uint32 checks = 0;
     for (int i = threadIdx.x; i < size * QUADS; i += blockDim.x) {
-      const float4 q = ((const float4*)item_factors)[(int64)positions[i / QUADS] * QUADS + i % QUADS];
+      const float4 q =
+          ((const float4*)item_factors)[(int64)positions[i / QUADS] * QUADS + i % QUADS];
       const int4 fixed = make_int4(__float2int_rn(q.x * per_unit), __float2int_rn(q.y * per_unit),
                                    __float2int_rn(q.z * per_unit), __float2int_rn(q.w * per_unit));
       factors[i] = fixed;
-      checks |= range_check(fixed.x) | range_check(fixed.y) | range_check(fixed.z) | range_check(fixed.w);
+      checks |=
+          range_check(fixed.x) | range_check(fixed.y) | range_check(fixed.z) | range_check(fixed.w);
       if (isnan(q.x + q.y + q.z + q.w)) checks |= OVERFLOWED;
     }
     for (int slot = threadIdx.x; slot < size; slot += blockDim.x) {

@@ -78,7 +78,8 @@ __device__ inline void descend(User& user, const User& scored, const Item& item,
 #pragma unroll
   for (int k = 0; k < LANE_QUADS; k++) {
     const float4 q = item.factors[k];
-    const float4 change = blend(pull * step.per_unit, scored.factors[k], -item.terms.factor_decay, q);
+    const float4 change =
+        blend(pull * step.per_unit, scored.factors[k], -item.terms.factor_decay, q);
     tally.checks |= add_quad(row + k * LANES, change, step.l1_step * step.per_unit);
     const float4 p = blend(keep, user.factors[k], pull * step.unit, q);
     user.factors[k] = make_float4(constrain(p.x, step.l1_step), constrain(p.y, step.l1_step),

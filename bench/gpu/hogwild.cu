@@ -32,7 +32,8 @@ extern "C" __global__ void list_ratings(const int64* offsets, const uint32* colu
                                         float shift, float scale, Rating* ratings, uint64* keys) {
   for (int64 user = warp_number(); user < users; user += warp_count()) {
     for (int64 at = offsets[user] + lane_number(); at < offsets[user + 1]; at += WARP) {
-      ratings[at] = {user_positions[user], item_positions[columns[at]], (values[at] - shift) / scale, 0};
+      ratings[at] = {user_positions[user], item_positions[columns[at]],
+                     (values[at] - shift) / scale, 0};
       keys[at] = draw(1, at) << 32 | at;
     }
   }
@@ -54,7 +55,8 @@ __device__ inline float4 load_row(const uint2* rows, uint32 row) {
 }
 
 // Stores keep * own + pull * other.
-__device__ inline void store_row(uint2* rows, uint32 row, float keep, float4 own, float pull, float4 other) {
+__device__ inline void store_row(uint2* rows, uint32 row, float keep, float4 own, float pull,
+                                 float4 other) {
   Halves halves;
   halves.pairs[0] = __floats2half2_rn(keep * own.x + pull * other.x, keep * own.y + pull * other.y);
   halves.pairs[1] = __floats2half2_rn(keep * own.z + pull * other.z, keep * own.w + pull * other.w);
@@ -63,8 +65,8 @@ __device__ inline void store_row(uint2* rows, uint32 row, float keep, float4 own
 
 // A warp reads 32 ratings at once, and trains on them in turn.
 extern "C" __global__ void __launch_bounds__(128, 12)
-hogwild(void* user_halves, float2* user_terms, void* item_halves, float2* item_terms,
-        const Rating* ratings, int64 count, Pace pace, double* total_loss) {
+    hogwild(void* user_halves, float2* user_terms, void* item_halves, float2* item_terms,
+            const Rating* ratings, int64 count, Pace pace, double* total_loss) {
   uint2 *user_rows = (uint2*)user_halves, *item_rows = (uint2*)item_halves;
   float loss = 0.f;
   for (uint32 first = warp_number() * WARP; first < count; first += thread_count()) {
@@ -77,7 +79,8 @@ hogwild(void* user_halves, float2* user_terms, void* item_halves, float2* item_t
       const float4 p = load_row(user_rows, user), q = load_row(item_rows, item);
       const float2 u = __ldcg(user_terms + user), i = __ldcg(item_terms + item);
       const float dot = lane_sum(p.x * q.x + p.y * q.y + p.z * q.z + p.w * q.w);
-      const Fit fit = squared(pace.intercept + u.x + i.x + dot, __shfl_sync(ALL_LANES, own.value, turn));
+      const Fit fit =
+          squared(pace.intercept + u.x + i.x + dot, __shfl_sync(ALL_LANES, own.value, turn));
       const float pull = pace.rate * fit.slope, bias_pull = pace.bias_rate * fit.slope;
       store_row(user_rows, user, 1.f - pace.user_per_rating - pace.user_per_row * u.y, p, pull, q);
       store_row(item_rows, item, 1.f - pace.item_per_rating - pace.item_per_row * i.y, q, pull, p);

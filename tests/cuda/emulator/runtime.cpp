@@ -111,7 +111,7 @@ dim3 unflatten(Word number, dim3 size) {
           unsigned(number / size.x / size.y)};
 }
 
-#define FOR_LANES(name, set) \
+#define FOR_LANES(name, set)               \
   for (unsigned rest_##name = (set), name; \
        rest_##name && (name = __builtin_ctz(rest_##name), true); rest_##name &= rest_##name - 1)
 
@@ -122,11 +122,11 @@ void finish_meeting_if_full(const Thread& member) {
   if (members & ~warp->meeting) return;
   Thread* lanes = warp->lanes;
   unsigned ballot = 0;
-  FOR_LANES(l, members) {
+  FOR_LANES (l, members) {
     if (lanes[l].mask != member.mask || lanes[l].kind != member.kind) return;
     ballot |= unsigned(lanes[l].brought != 0) << l;
   }
-  FOR_LANES(l, members) {
+  FOR_LANES (l, members) {
     Thread& thread = lanes[l];
     if (member.kind == SHUFFLE) {
       const bool present = members >> thread.source_lane & 1;
@@ -135,7 +135,8 @@ void finish_meeting_if_full(const Thread& member) {
       thread.result = ballot;
     } else {
       thread.result = 0;
-      FOR_LANES(other, members) thread.result |= Word(lanes[other].brought == thread.brought) << other;
+      FOR_LANES (other, members)
+        thread.result |= Word(lanes[other].brought == thread.brought) << other;
     }
   }
   warp->meeting &= ~members;
@@ -155,7 +156,8 @@ void run_thread() {
   warp->ready &= ~(1u << lane);
   block->alive--;
   idle_pauses = 0;
-  FOR_LANES(l, warp->meeting) if (warp->meeting >> l & 1) finish_meeting_if_full(warp->lanes[l]);
+  FOR_LANES (l, warp->meeting)
+    if (warp->meeting >> l & 1) finish_meeting_if_full(warp->lanes[l]);
   finish_barrier_if_full();
   yield();
 }
@@ -209,8 +211,8 @@ bool advance_block() {
 }
 
 char* reserve(size_t bytes) {
-  return (char*)mmap(0, bytes, PROT_READ | PROT_WRITE,
-                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  return (char*)mmap(0, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
+                     -1, 0);
 }
 
 }  // namespace
@@ -230,7 +232,8 @@ Word meet_warp(Collective kind, unsigned mask, Word value, int source_lane) {
 }
 
 int meet_block(bool vote, int line) {
-  if (block->at_barrier++ && block->barrier_line != line) fault("threads wait at different barriers");
+  if (block->at_barrier++ && block->barrier_line != line)
+    fault("threads wait at different barriers");
   block->barrier_line = line;
   block->votes += vote;
   warp->ready &= ~(1u << lane);
@@ -240,7 +243,8 @@ int meet_block(bool vote, int line) {
 }
 
 void pause() {
-  if (++idle_pauses > MAX_IDLE_PAUSES) fault("deadlock: threads wait on memory that nobody changes");
+  if (++idle_pauses > MAX_IDLE_PAUSES)
+    fault("deadlock: threads wait on memory that nobody changes");
   yield();
 }
 

@@ -9,7 +9,8 @@ struct Parameter {
   unsigned item_bytes, alignment, bytes;
 };
 
-template <class T> constexpr Parameter describe(const volatile T*) {
+template <class T>
+constexpr Parameter describe(const volatile T*) {
   if constexpr (requires { typename T::Element; }) {
     Parameter element = describe((typename T::Element*)nullptr);
     return {element.kind, false, element.item_bytes, alignof(T), sizeof(T)};
@@ -23,8 +24,10 @@ template <class T> constexpr Parameter describe(const volatile T*) {
 
 constexpr Parameter describe(const volatile void*) { return {'V', false, 1, 1, 1}; }
 
-template <class T> constexpr Parameter parameter = describe((T*)nullptr);
-template <class T> constexpr Parameter parameter<T*> = [] {
+template <class T>
+constexpr Parameter parameter = describe((T*)nullptr);
+template <class T>
+constexpr Parameter parameter<T*> = [] {
   Parameter pointee = describe((T*)nullptr);
   pointee.is_pointer = true;
   return pointee;
@@ -36,18 +39,25 @@ struct Export {
   int parameter_count, max_threads;
 };
 
-template <int... Positions> struct Sequence {};
+template <int... Positions>
+struct Sequence {};
 
-template <auto Kernel, class... Types> struct Entry {
+template <auto Kernel, class... Types>
+struct Entry {
   static constexpr Parameter parameters[] = {parameter<Types>..., {}};
-  template <int... Positions> static void call(void** arguments, Sequence<Positions...>) {
+  template <int... Positions>
+  static void call(void** arguments, Sequence<Positions...>) {
     Kernel(*(Types*)arguments[Positions]...);
   }
-  static void run(void** arguments) { call(arguments, Sequence<__integer_pack(int(sizeof...(Types)))...>{}); }
+  static void run(void** arguments) {
+    call(arguments, Sequence<__integer_pack(int(sizeof...(Types)))...>{});
+  }
 };
 
-template <auto Kernel, class... Types> constexpr Export export_kernel(void (*)(Types...), int max_threads) {
-  return {Entry<Kernel, Types...>::run, Entry<Kernel, Types...>::parameters, sizeof...(Types), max_threads};
+template <auto Kernel, class... Types>
+constexpr Export export_kernel(void (*)(Types...), int max_threads) {
+  return {Entry<Kernel, Types...>::run, Entry<Kernel, Types...>::parameters, sizeof...(Types),
+          max_threads};
 }
 
 }  // namespace emulator
