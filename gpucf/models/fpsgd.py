@@ -67,9 +67,11 @@ class FPSGD(Model, FPSGDOptions):
         return self._link(scores)
 
     def _predict_unknown(self, user_rows: np.ndarray, item_rows: np.ndarray) -> np.ndarray:
-        if self.knowledge.details["loss"] != "bpr":
-            return super()._predict_unknown(user_rows, item_rows)
-        return np.where(item_rows >= 0, self.item_biases[item_rows], self.item_biases.min())
+        details = self.knowledge.details
+        if details["loss"] == "bpr" and details["biases"]:
+            return np.where(item_rows >= 0, self.item_biases[item_rows], self.item_biases.min())
+        predictions = super()._predict_unknown(user_rows, item_rows)
+        return self._link(predictions) if details.get("predicts_labels") else predictions
 
     def _link(self, scores: np.ndarray) -> np.ndarray:
         details = self.knowledge.details

@@ -47,7 +47,9 @@ def write_libmf(path: PathLike, knowledge: Knowledge) -> None:
     user_rows = _rows_by_id(knowledge.users, knowledge.user_counts, "user")
     item_rows = _rows_by_id(knowledge.items, knowledge.item_counts, "item")
     width = left[0].shape[1] + len(left) - 1
-    fallback = 0.0 if details["loss"] == "bpr" else (knowledge.baseline.mean - shift) / scale
+    fallback = (knowledge.baseline.mean - shift) / scale
+    if details["loss"] == "bpr":  # an item that nobody clicked should rank last
+        fallback = float(items["item_biases"].min())
     header = LOSS_CODES[details["loss"]], len(user_rows), len(item_rows), width, fallback
     with replacing(path) as temporary, temporary.open("wb") as file:
         for name, value in zip("fmnkb", header, strict=True):
