@@ -18,7 +18,7 @@ from gpucf.threads import run_tasks
 
 Zeros = Callable[[tuple[int, ...]], np.ndarray]
 MOST_STRIPES = 32
-RATINGS_A_CELL = 4  # in a stripe's table; with fewer, adding the tables up costs too much
+RATINGS_A_CELL = 12  # in a stripe's table; with fewer, adding the tables up costs too much
 TASK_CELLS = 1 << 18  # of a table; less is not worth another thread
 TASK_RATINGS = 1 << 20
 
@@ -70,12 +70,15 @@ class CpuClusterPasses:
         run_tasks(work, self._runs[piece], self._threads)
 
     def item_sums(self, piece: int, users: Side, items: Side) -> np.ndarray:
-        return self._scatter(
+        count, clusters, _ = items.sums[self._pieces[piece].items].shape
+        by_cluster = self._scatter(
             kernels.sums_kernel(self._multiplies, True),
             self._pieces[piece],
-            items.sums.shape[1:],
+            (clusters, count, 2),
             lambda rows: (users.levels[rows], items.levels, users.labels[rows]),
         )
+        # As a complex number, a cell moves in one piece.
+        return self._transposed(by_cluster.view(np.complex128)[..., 0])[..., None].view(np.float64)
 
     def user_costs(
         self, fixed: np.ndarray, candidates: Candidates, labels: np.ndarray
@@ -99,23 +102,30 @@ class CpuClusterPasses:
     def item_costs(
         self, piece: int, fixed: np.ndarray, candidates: Candidates, labels: np.ndarray
     ) -> np.ndarray:
+        by_label = self._transposed(fixed[self._pieces[piece].items])
         return self._scatter(
             kernels.costs_kernel(self._multiplies, True),
             self._pieces[piece],
-            candidates.table.shape[1:],
-            lambda rows: (fixed, candidates.table[rows], candidates.logs[rows], labels[rows]),
+            (by_label.shape[1], candidates.table.shape[1]),
+            lambda rows: (by_label, candidates.table[rows], candidates.logs[rows], labels[rows]),
         )
+
+    def _transposed(self, table: np.ndarray) -> np.ndarray:
+        result = np.empty(table.shape[::-1], table.dtype)
+        source, target = (table, result.T) if len(table) > len(result) else (table.T, result)
+        _over_rows(lambda rows: np.copyto(target[rows], source[rows]), source, self._threads)
+        return result
 
     def _scatter(
         self,
         add: Callable[..., None],
         piece: Piece,
-        row_shape: tuple[int, ...],
+        shape: tuple[int, ...],
         arguments: Callable[[slice], tuple[np.ndarray, ...]],
     ) -> np.ndarray:
         matrix, items = piece
-        totals = np.zeros((items.stop - items.start, *row_shape))
-        stripes = _user_runs(matrix, _stripe_count(len(matrix), len(totals) * row_shape[0]))
+        totals = np.zeros(shape)
+        stripes = _user_runs(matrix, _stripe_count(len(matrix), shape[0] * shape[1]))
         size = len(stripes) * totals.size
         if len(self._partials) < size:
             self._partials = self._zeros((size,))

@@ -1,8 +1,10 @@
 """Co-clustering's numba kernels, for the formulas of `coclustering_protocol`.
 
 Both passes walk a run of users in row order. For the users they gather from the items' table, and
-for the items they scatter into one. Indices are unsigned because numba checks signed ones for
-wrap-around.
+for the items they scatter into one, which begins at `first_item`. Where a rating touches one cell
+of an item table, that table is laid out by cluster, so that a user's ratings sweep one slice.
+
+Indices are unsigned because numba checks signed ones for wrap-around.
 """
 
 from functools import cache
@@ -14,10 +16,11 @@ from numpy import float32, uint64
 from gpucf.backends.coclustering_protocol import FLOOR, LEAST_ENTRY, TILE, TOTAL, WEIGHT, Detail
 from gpucf.jit.compiler import helper, kernel
 from gpucf.jit.cluster_cells import pair
-from gpucf.jit.vectors import load, store
+from gpucf.jit.vectors import load, prefetch, store
 
 ROW, CELL = int(Detail.ROW), int(Detail.CELL)
 ZERO, ONE = float32(0), float32(1)
+AHEAD = uint64(24)  # ratings
 
 
 @cache
@@ -33,14 +36,14 @@ def sums_kernel(multiplies: bool, for_items: bool) -> Any:
         first_item: int,
         sums: np.ndarray,
     ) -> None:
-        """`labels` are the other side's, and `sums` begins at the first user or `first_item`."""
-        clusters = sums.shape[1]
+        """`labels` are the other side's. The items' `sums` are [clusters, items, 2]."""
+        stride = sums.shape[1]
         for user in range(len(offsets) - 1):
             level = user_levels[user]
-            base = labels[user] - first_item * clusters if for_items else user * clusters
+            base = labels[user] * stride - first_item if for_items else user * stride
             for entry in range(uint64(offsets[user]), uint64(offsets[user + 1])):
                 item, value = columns[entry], values[entry]
-                cell = 2 * (base + (item * clusters if for_items else labels[item]))
+                cell = 2 * (base + (item if for_items else labels[item]))
                 if multiplies:
                     added = pair(value, level * item_levels[item])
                 else:
@@ -71,23 +74,24 @@ def costs_kernel(multiplies: bool, for_items: bool) -> Any:
         first_item: int,
         costs: np.ndarray,
     ) -> None:
-        """`labels` are the other side's, and `costs` begins at the first user or `first_item`."""
-        width = costs.shape[1]
+        """`labels` are the other side's. The items' `fixed` is [clusters, items]."""
+        width, last = costs.shape[1], uint64(len(columns) - 1)
         for user in range(len(offsets) - 1):
             entries = range(uint64(offsets[user]), uint64(offsets[user + 1]))
             for tile in range(0, width, TILE):
                 own = user * width + tile
                 if for_items:
-                    label, base = labels[user], tile - first_item * width
+                    label = labels[user]
                     tables = load(candidates, own, TILE), load(logs, own, TILE)
                     for entry in entries:
-                        item = columns[entry]
-                        place = base + item * width
-                        rating = values[entry], fixed[item, label]
+                        item = columns[entry] - first_item
+                        place = tile + item * width
+                        rating = values[entry], fixed[label, uint64(item)]
                         store(costs, place, add_cost(load(costs, place, TILE), *rating, *tables))
                 else:
                     total = load(costs, own, TILE)
                     for entry in entries:
+                        prefetch(candidates, tile + columns[min(entry + AHEAD, last)] * width, 1)
                         item = columns[entry]
                         place = tile + item * width
                         tables = load(candidates, place, TILE), load(logs, place, TILE)
