@@ -19,8 +19,9 @@ log = logging.getLogger("gpucf")
 METRICS = ("rmse", "mae")
 MOST_EPOCHS = 50
 WARM_EPOCHS = 3
-SHRINKAGE = 80.0  # while labels are chosen, and wherever there is no held-out data to choose by
-SHRINKAGES = [SHRINKAGE * 2 ** (step / 2) for step in range(-16, 17)]
+# Labels are best chosen under heavy shrinkage. It stays if no held-out data can choose another.
+SHRINKAGE = 200.0
+SHRINKAGES = [SHRINKAGE * 2 ** (step / 2) for step in range(-20, 15)]
 MOST_STARTS = 4
 RATINGS_OF_ALL_STARTS = 40_000_000  # larger data gains less from averaging, and pays more
 
@@ -147,9 +148,11 @@ def _model(trainer: ClusterTrainer) -> State:
     starts = sorted(trainer.starts, key=lambda start: start.objective)
     model = State({}, {"block_sums": np.stack([start.blocks for start in starts])})
     model.shared["block_ratings"] = trainer.space.block_ratings(starts[0].users, starts[0].items)
-    for name, arrays in zip(("user", "item"), model, strict=True):
+    counts = trainer.job.data.user_counts, trainer.job.data.item_counts
+    for name, arrays, count in zip(("user", "item"), model, counts, strict=True):
         sides = [start.users if name == "user" else start.items for start in starts]
         arrays[f"{name}_labels"] = np.stack([to_host(side.labels) for side in sides], axis=1)
         arrays[f"{name}_levels"] = to_host(sides[0].levels).copy()
         arrays[f"{name}_sums"] = np.stack([to_host(side.sums) for side in sides], axis=1)
+        arrays[f"{name}_summed"] = count.copy()  # the ratings in those sums
     return model

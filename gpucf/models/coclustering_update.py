@@ -9,6 +9,7 @@ import numpy as np
 from gpucf.algorithms.coclustering_workspace import scaled_level
 from gpucf.backends.coclustering_protocol import TOTAL, WEIGHT, Piece, Side, table_width
 from gpucf.backends.cpu.backend import CpuBackend
+from gpucf.data.matrix import RatingMatrix
 from gpucf.models.coclustering_tables import estimator_of, side_of, table_of
 from gpucf.models.hooks import FoldIn
 from gpucf.models.knowledge import Knowledge
@@ -23,12 +24,17 @@ def fold_in(knowledge: Knowledge, batch: FoldIn, threads: int) -> Arrays:
     kernels = CpuBackend(threads).cluster_kernels(estimator.divergence)
     # Only the rated rows of the other side matter, and one user has few.
     rated, columns = np.unique(batch.matrix.columns, return_inverse=True)
-    matrix = type(batch.matrix)(
+    matrix = RatingMatrix(
         batch.matrix.offsets, columns.astype(np.uint32), batch.matrix.values, len(rated)
     )
     passes = kernels.load([Piece(matrix, slice(0, len(rated)))])
     keys = (f"{other_name}_{part}" for part in ("labels", "levels", "sums"))
     other_arrays = {key: other_arrays[key][rated] for key in keys}
+    # The old value of a pair that is rated again is not kept, so an average one is taken back.
+    summed = arrays[f"{name}_summed"]
+    kept = np.minimum(summed, batch.counts)
+    arrays[f"{name}_sums"] *= (kept / np.maximum(summed, 1))[:, None, None, None]
+    summed[:] = kept + np.diff(matrix.offsets)
     _move_levels(knowledge, batch, other_arrays[f"{other_name}_levels"][columns])
 
     is_new = batch.counts == 0
