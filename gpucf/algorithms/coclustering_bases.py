@@ -21,6 +21,7 @@ import numpy as np
 from gpucf.backends.coclustering_protocol import FLOOR, TOTAL, WEIGHT, Detail, Terms
 
 NONE, ROW, CELL = Detail
+LEAST_LEFT = 0.01  # of the variation
 
 
 class Basis(NamedTuple):
@@ -40,7 +41,7 @@ BASES = {
 
 
 class StepTerms(NamedTuple):
-    """The clusters' term goes with the candidates, since it depends on the label being chosen."""
+    """For a row's own label, the two tables combine into the estimate."""
 
     fixed: Terms  # of the side that moves
     candidates: Terms  # of the other
@@ -53,7 +54,8 @@ class Estimator:
     basis: int
     divergence: str
     shrinkage: float  # of a user's or an item's mean
-    block_shrinkage: float
+    block_shrinkage: float  # of a block's, if the blocks explain nothing
+    variation: float  # the weighted sum of squares that there is to explain
 
     @property
     def multiplies(self) -> bool:
@@ -68,25 +70,36 @@ class Estimator:
         else:
             shared = np.sum([mean * sign for mean, sign in signed], axis=0)
         nothing = np.full_like(shared, self.multiplies)
+        own, others = nothing, shared
+        if self.basis == 6 and self.shrinkage > 0:
+            # A shrunk A[i,h] is mostly A[g,h] of the present label. If each candidate took away
+            # all of its own A[g,h], the blocks would have no say in the choice.
+            own = others = np.sqrt(shared) if self.multiplies else shared / 2
 
         def of(detail: Detail, row_target: np.ndarray, offsets: np.ndarray, flip: bool) -> Terms:
             tables = (nothing, row_target, means[0])[detail], offsets
             laid_out = (np.ascontiguousarray(t.T if flip else t, np.float32) for t in tables)
             return Terms(detail, self.shrinkage, *laid_out)
 
-        users = of(basis.user_detail, means[1], nothing if side == "user" else shared, False)
-        items = of(basis.item_detail, means[2], shared if side == "user" else nothing, True)
+        users = of(basis.user_detail, means[1], own if side == "user" else others, False)
+        items = of(basis.item_detail, means[2], others if side == "user" else own, True)
         return StepTerms(users, items) if side == "user" else StepTerms(items, users)
+
+    def block_pull(self, blocks: np.ndarray) -> float:
+        """Blocks that explain most of the variation are no accident, and need little shrinking."""
+        totals, weights = blocks[blocks[..., WEIGHT] > 0].T
+        explained = np.sum(np.square(totals - weights * (totals.sum() / weights.sum())) / weights)
+        left = 1 - explained / self.variation if explained < self.variation else 0.0
+        return self.block_shrinkage * max(left, LEAST_LEFT) ** 2
 
     def _means(self, blocks: np.ndarray) -> np.ndarray:
         """A[g,h], A[g], A[h] and A[all], each spread over [user clusters, item clusters]."""
-        means = np.empty((4, *blocks.shape[:2]))
+        means, block_pull = np.empty((4, *blocks.shape[:2])), self.block_pull(blocks)
         total, weight = blocks.sum(axis=(0, 1))
         means[:] = overall = total / weight
         for mean, axes in zip(means, ((), (1,), (0,)), strict=False):
             sums = blocks.sum(axis=axes, keepdims=True)
-            pull = self.block_shrinkage * blocks.size / sums.size
-            weights = sums[..., WEIGHT]
+            pull, weights = block_pull * blocks.size / sums.size, sums[..., WEIGHT]
             np.divide(sums[..., TOTAL] + pull * overall, weights + pull, mean, where=weights > 0)
         return np.maximum(means, FLOOR) if self.multiplies else means
 

@@ -15,8 +15,6 @@ from gpucf.algorithms.job import Job
 from gpucf.jit.hashing import mix
 
 SETTLED = 1e-5  # relative change in the objective
-# Every label is chosen to fit the blocks, so a block is shrunk by its share of all labels.
-BLOCK_SHRINKAGE_A_LABEL = 0.25
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class Settings:
 
 
 class ClusterTrainer:
-    warm_up = 0
+    warm_up = 8
 
     def __init__(self, job: Job, settings: Settings) -> None:
         self.job, self.settings = job, settings
@@ -48,10 +46,13 @@ class ClusterTrainer:
         self._has_labels = False
 
     def estimator_at(self, shrinkage: float) -> Estimator:
-        settings = self.settings
-        weight = shrinkage * (self.job.data.mean if self.space.multiplies else 1)
-        block_share = BLOCK_SHRINKAGE_A_LABEL * self._label_count / math.prod(settings.clusters)
-        return Estimator(settings.basis, settings.divergence, weight, weight * block_share)
+        settings, data = self.settings, self.job.data
+        unit = data.mean if self.space.multiplies else 1.0  # the weight of a usual rating
+        # Every label was chosen to fit the blocks, so a block is shrunk by its share of them all.
+        block_share = self._label_count / math.prod(settings.clusters)
+        pulls = shrinkage * unit, shrinkage * unit * block_share
+        variation = data.count * data.baseline.noise**2 / unit
+        return Estimator(settings.basis, settings.divergence, *pulls, variation)
 
     def run_epoch(self, epoch: int) -> Step:
         if not self._has_labels:

@@ -7,7 +7,7 @@ row keeps its label, which its earlier ratings chose, and adds the new ratings t
 import numpy as np
 
 from gpucf.algorithms.coclustering_workspace import scaled_level
-from gpucf.backends.coclustering_protocol import TOTAL, WEIGHT, Piece, Side, table_width
+from gpucf.backends.coclustering_protocol import TOTAL, WEIGHT, Piece, Side, Terms, table_width
 from gpucf.backends.cpu.backend import CpuBackend
 from gpucf.data.matrix import RatingMatrix
 from gpucf.models.coclustering_tables import estimator_of, side_of, table_of
@@ -46,9 +46,9 @@ def fold_in(knowledge: Knowledge, batch: FoldIn, threads: int) -> Arrays:
         arrays[f"{name}_sums"][:, start] = own.sums
 
         terms, clusters = estimator.terms(blocks, name), other.sums.shape[1]
-        # With no label yet, a row's means are shrunk toward those of all clusters together.
-        targets = terms.fixed.targets
-        pooled = terms.fixed._replace(targets=targets.mean(axis=0) + np.zeros_like(targets))
+        # With no label yet, a row has the average terms of all clusters.
+        averages = (table.mean(axis=0) + np.zeros_like(table) for table in terms.fixed[2:])
+        pooled = Terms(*terms.fixed[:2], *averages)
         fixed = table_of(kernels, own, pooled, own.sums.shape[1])
         table = table_of(kernels, other, terms.candidates, table_width(clusters))
         costs = passes.user_costs(fixed, kernels.candidates(table), other.labels)

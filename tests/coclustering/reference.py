@@ -36,7 +36,7 @@ class Dense:
         """`pulls` are the shrinkages of a row's mean and of a block's, in units of weight."""
         self.table, self.rated = np.nan_to_num(table).astype(float), ~np.isnan(table)
         (self.g, self.h), self.basis = labels, basis
-        self.multiplies = divergence == "i-divergence"
+        self.shrunk, self.multiplies = pulls[0] > 0, divergence == "i-divergence"
         self.baseline = np.full(table.shape, float(self.multiplies))
         if baseline is not None:
             self.baseline = baseline
@@ -71,6 +71,9 @@ class Dense:
         g = self.g if g is None else np.full_like(self.g, g)
         h = self.h if h is None else np.full_like(self.h, h)
         block, of_g, of_h = self.of_gh[g][:, h], self.of_g[g, None], self.of_h[h]
+        if self.shrunk and self.basis == 6:  # half of it stays at the present labels
+            present = self.of_gh[self.g][:, self.h]
+            block = np.sqrt(block * present) if self.multiplies else (block + present) / 2
         ups, downs = {
             1: ([of_g, of_h], [self.all]),
             2: ([block], []),

@@ -57,7 +57,7 @@ def check(backend, table, clusters, basis, divergence, shrunk, piece_count=1):
         kernels.fill_table(side, terms, table)
         return table
 
-    estimator = Estimator(basis, divergence, *pulls)
+    estimator = Estimator(basis, divergence, *pulls, variation=np.inf)
     tables = tuple(map(table_of, sides, estimator.terms(blocks, "user")))
     rows = tuple(map(up, np.indices(table.shape).reshape(2, -1)))
     scores = down(pair_scores(backend.xp, multiplies, tables, (users.labels, items.labels), rows))
