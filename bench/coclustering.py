@@ -47,7 +47,9 @@ def _beside_surprise(bench: Bench, name: str, ratings: gpucf.Ratings) -> None:
         peer = surprise.CoClustering(n_cltr_u=16, n_cltr_i=16, n_epochs=EPOCHS)
         peer_fit = seconds(partial(peer.fit, data))
         pairs = list(zip(users[::-10].tolist(), items[::10].tolist(), strict=True))
-        peer_predicting = 1e9 * seconds(lambda: [peer.predict(*pair) for pair in pairs]) / len(pairs)
+        peer_predicting = (
+            1e9 * seconds(lambda: [peer.predict(*pair) for pair in pairs]) / len(pairs)
+        )
     else:
         bench.skip("Surprise is not installed (pip install scikit-surprise)")
     bench.record(f"{name}: fit, {EPOCHS} epochs", fixed, "s", "Surprise", peer_fit)

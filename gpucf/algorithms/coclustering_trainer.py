@@ -37,7 +37,7 @@ class ClusterTrainer:
         self.space = Workspace(
             job, settings.divergence, settings.clusters, settings.starts, settings.shrinkage > 0
         )
-        users = job.total(np.count_nonzero(job.data.user_counts))[0]
+        users = job.total(int(np.count_nonzero(job.data.user_counts)))[0]
         self._label_count = users + int(np.count_nonzero(job.data.item_counts))
         self.estimator = self.estimator_at(settings.shrinkage)
         self.starts = [Start(self.space, self.estimator) for _ in range(settings.starts)]

@@ -117,7 +117,10 @@ class Workspace:
             self.sum_users(users, side(item_levels))
             return fitted(users.sums, baseline.user_shrinkage)
 
-        sides = side(fit_users(np.maximum(means + baseline.items, LEAST_LEVEL * means))), side(means)
+        sides = (
+            side(fit_users(np.maximum(means + baseline.items, LEAST_LEVEL * means))),
+            side(means),
+        )
         pending = [
             job.comm.allreduce(self.passes.item_sums(piece, *sides))
             for piece in range(len(self.pieces))

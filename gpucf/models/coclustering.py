@@ -70,7 +70,10 @@ class CoClustering(Model, CoClusteringOptions):
     @property
     def block_means(self) -> np.ndarray:
         """Each block's mean training rating, unshrunk; for an empty one, the mean of all."""
-        totals, counts = self.knowledge.shared_arrays["block_ratings"][..., TOTAL], self.block_counts
+        totals, counts = (
+            self.knowledge.shared_arrays["block_ratings"][..., TOTAL],
+            self.block_counts,
+        )
         return self.knowledge.details["mean"] + totals / np.maximum(counts, 1)
 
     def _fit(self, job: Job) -> Fitted:

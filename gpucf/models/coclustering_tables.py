@@ -47,7 +47,7 @@ class ScoreTables:
         shapes = [arrays[f"{name}_sums"].shape[:3] for name, arrays in self._sides()]
         need = 4 * sum(int(np.prod(shape)) for shape in shapes)
         require_memory(need, "Predicting with this model", "Use a machine with more memory.")
-        self._tables = [np.empty(shape, np.float32) for shape in shapes]
+        self._tables: list[np.ndarray] = [np.empty(shape, np.float32) for shape in shapes]
         for start, sums in enumerate(blocks):
             sides = zip(self._sides(), estimator.terms(sums, "user"), self._tables, strict=True)
             for (name, arrays), terms, tables in sides:

@@ -6,8 +6,9 @@ row keeps its label, which its earlier ratings chose, and adds the new ratings t
 
 import numpy as np
 
+from gpucf.algorithms.coclustering_bases import Estimator, StepTerms
 from gpucf.algorithms.coclustering_workspace import scaled_level
-from gpucf.backends.coclustering_protocol import TOTAL, WEIGHT, Piece, Side, Terms, table_width
+from gpucf.backends.coclustering_protocol import TOTAL, WEIGHT, Detail, Piece, Side, Terms, table_width
 from gpucf.backends.cpu.backend import CpuBackend
 from gpucf.data.matrix import RatingMatrix
 from gpucf.models.coclustering_tables import estimator_of, side_of, table_of
@@ -45,17 +46,25 @@ def fold_in(knowledge: Knowledge, batch: FoldIn, threads: int) -> Arrays:
         own.sums[...] += arrays[f"{name}_sums"][:, start]
         arrays[f"{name}_sums"][:, start] = own.sums
 
-        terms, clusters = estimator.terms(blocks, name), other.sums.shape[1]
-        # With no label yet, a row has the average terms of all clusters.
-        averages = (table.mean(axis=0) + np.zeros_like(table) for table in terms.fixed[2:])
-        pooled = Terms(*terms.fixed[:2], *averages)
-        fixed = table_of(kernels, own, pooled, own.sums.shape[1])
+        terms, clusters = _unlabelled(estimator, blocks, name), other.sums.shape[1]
+        fixed = table_of(kernels, own, terms.fixed, own.sums.shape[1])
         table = table_of(kernels, other, terms.candidates, table_width(clusters))
         costs = passes.user_costs(fixed, kernels.candidates(table), other.labels)
         is_empty = ~blocks[..., WEIGHT].any(axis=1 if name == "user" else 0)
         costs[:, np.flatnonzero(is_empty)] = np.inf
         arrays[f"{name}_labels"][is_new, start] = kernels.cheapest(costs, clusters)[is_new]
     return arrays
+
+
+def _unlabelled(estimator: Estimator, blocks: np.ndarray, side: str) -> StepTerms:
+    """The terms for a row that has no label yet to shrink its means toward."""
+    fixed, candidates = estimator.terms(blocks, side)
+    if fixed.detail != Detail.CELL:
+        average = np.full_like(fixed.targets, fixed.targets.mean())
+        return StepTerms(fixed._replace(targets=average), candidates)
+    # Means of its own would fit any label, so it takes the cluster whose means are nearest.
+    nothing = np.full_like(fixed.offsets, estimator.multiplies)
+    return StepTerms(Terms(Detail.NONE, 0, nothing, nothing), candidates._replace(offsets=nothing.T.copy()))
 
 
 def _move_levels(knowledge: Knowledge, batch: FoldIn, other_levels: np.ndarray) -> None:

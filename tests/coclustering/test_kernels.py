@@ -35,7 +35,9 @@ def check(backend, table, clusters, basis, divergence, shrunk, piece_count=1):
     ratings, cuts = ratings_of(table), np.linspace(0, table.shape[1], piece_count + 1).astype(int)
     runs, columns = [slice(*ends) for ends in pairwise(cuts.tolist())], ratings.matrix.columns
     masks = [(columns >= run.start) & (columns < run.stop) for run in runs]
-    passes = kernels.load([Piece(ratings.select(m).matrix, r) for m, r in zip(masks, runs, strict=True)])
+    passes = kernels.load(
+        [Piece(ratings.select(m).matrix, r) for m, r in zip(masks, runs, strict=True)]
+    )
     users, items = sides = [
         Side(up(own.astype(np.uint8)), up(level.astype("f4")), backend.zeros((len(own), others, 2)))
         for own, level, others in zip(labels, levels, clusters[::-1], strict=True)

@@ -59,7 +59,10 @@ def test_the_command_lists_blocks_and_labels(model, command, tmp_path):
 def test_the_command_keeps_ids_as_text_and_refuses_other_models(command, tmp_path):
     ratings = Ratings.from_arrays(["=1+1", "=1+1", "a,b"], [1, 2, 1], [1, 2, 3])
     CoClustering(device="cpu").fit(ratings).save(path := tmp_path / "model.npz")
-    assert {row["user"] for row in rows_of(command("clusters", path, "users")[1])} == {"'=1+1", "a,b"}
+    assert {row["user"] for row in rows_of(command("clusters", path, "users")[1])} == {
+        "'=1+1",
+        "a,b",
+    }
     FPSGD(factors=FACTORS, epochs=1, device="cpu").fit(ratings).save(path)
     status, _, message = command("clusters", path)
     assert status
@@ -80,7 +83,11 @@ def test_new_users_and_items_join_their_own_kind(divergence, shrinkage):
     ratings = ratings_of(TABLE)
     is_new = (ratings.user_rows() < 8) ^ (ratings.matrix.columns < 6)
     is_old = (ratings.user_rows() >= 8) & (ratings.matrix.columns >= 6)
-    options = {"divergence": divergence, "shrinkage": shrinkage, "basis": 5 if shrinkage == 0 else 6}
+    options = {
+        "divergence": divergence,
+        "shrinkage": shrinkage,
+        "basis": 5 if shrinkage == 0 else 6,
+    }
     model = CoClustering(**SMALL, **options).fit(ratings.select(is_old))
     before = model.predict(20, range(6, 90))
     model = model.update(ratings.select(is_new))
@@ -88,7 +95,7 @@ def test_new_users_and_items_join_their_own_kind(divergence, shrinkage):
     assert (model.item_labels[:6] == model.item_labels[6:12]).all()
     assert (model.predict(20, range(6, 90)) == before).all()
     users, items, values = ratings.select(~is_new & ~is_old).to_arrays()
-    assert np.sqrt(np.mean((model.predict(users, items) - values) ** 2)) < 0.4
+    assert np.sqrt(np.mean((model.predict(users, items) - values) ** 2)) < 0.3 * values.std()
 
 
 @pytest.mark.parametrize("shrinkage", [5, 0])

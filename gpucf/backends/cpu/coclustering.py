@@ -96,7 +96,7 @@ class CpuClusterPasses:
             for matrix, _ in self._pieces:
                 add(*_ratings_of(matrix, rows), fixed[rows], *candidates, labels, 0, costs)
 
-        run_tasks(work, max(self._runs, key=len), self._threads)
+        run_tasks(work, max(self._runs, key=lambda runs: len(runs)), self._threads)
         return self._costs
 
     def item_costs(

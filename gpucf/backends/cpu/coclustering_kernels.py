@@ -14,8 +14,8 @@ import numpy as np
 from numpy import float32, uint64
 
 from gpucf.backends.coclustering_protocol import FLOOR, LEAST_ENTRY, TILE, TOTAL, WEIGHT, Detail
-from gpucf.jit.compiler import helper, kernel
 from gpucf.jit.cluster_cells import pair
+from gpucf.jit.compiler import helper, kernel
 from gpucf.jit.vectors import load, prefetch, store
 
 ROW, CELL = int(Detail.ROW), int(Detail.CELL)
@@ -153,9 +153,9 @@ def drain(partials: np.ndarray, first: int, totals: np.ndarray) -> None:
 @kernel
 def find_cheapest(costs: np.ndarray, clusters: int, labels: np.ndarray) -> None:
     for row in range(uint64(len(labels))):
-        best, least = uint64(0), costs[row, 0]
-        for cluster in range(uint64(1), uint64(clusters)):
-            cost = costs[row, cluster]
+        best, least = 0, costs[row, 0]
+        for cluster in range(1, clusters):
+            cost = costs[row, uint64(cluster)]
             best = cluster if cost < least else best
             least = min(least, cost)
         labels[row] = best
