@@ -65,7 +65,14 @@ def run(bench: Bench) -> None:
         return
     dataset, counts = bench.datasets("ml10m")[0], [n for n in NODES if n <= bench.threads]
     dataset.triples("test")  # generates the data, which the ranks must not all do
-    probe = sys.executable, "-m", coclustering_probe.__name__, dataset.name, dataset.seed, bench.keep
+    probe = (
+        sys.executable,
+        "-m",
+        coclustering_probe.__name__,
+        dataset.name,
+        dataset.seed,
+        bench.keep,
+    )
     launches = [json.loads(run_command(find_mpiexec(), "-n", n, *probe).stdout) for n in counts]
     runs: Runs = {
         (one["divergence"], one["ranks"], one["fraction"], one["overlap"]): one

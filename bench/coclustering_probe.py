@@ -1,6 +1,6 @@
 """One launch of the scaling experiments: times fits on slices, and traces their messages.
 
-    mpiexec -n 2 python -m bench.coclustering_probe SHAPE SEED FOLDER
+mpiexec -n 2 python -m bench.coclustering_probe SHAPE SEED FOLDER
 """
 
 import itertools

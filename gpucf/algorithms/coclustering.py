@@ -109,7 +109,9 @@ def _run(
         trainer, run = made(), made().job
         validation = None if run.validation is None else run.error_judge(run.validation, METRICS)
         predict = partial(trainer.predict, estimator=trainer.estimator_at(shrinkage))
-        return Phase(trainer, *(partial(judge, predict) if judge else None for judge in (validation, test)))
+        return Phase(
+            trainer, *(partial(judge, predict) if judge else None for judge in (validation, test))
+        )
 
     kept, state = job.driver.run(name, prepare, limit)
     trainer, which = made(), "labels" if kept.validation else "best_labels"

@@ -8,7 +8,15 @@ import numpy as np
 
 from gpucf.algorithms.coclustering_bases import Estimator, StepTerms
 from gpucf.algorithms.coclustering_workspace import scaled_level
-from gpucf.backends.coclustering_protocol import TOTAL, WEIGHT, Detail, Piece, Side, Terms, table_width
+from gpucf.backends.coclustering_protocol import (
+    TOTAL,
+    WEIGHT,
+    Detail,
+    Piece,
+    Side,
+    Terms,
+    table_width,
+)
 from gpucf.backends.cpu.backend import CpuBackend
 from gpucf.data.matrix import RatingMatrix
 from gpucf.models.coclustering_tables import estimator_of, side_of, table_of
@@ -64,7 +72,9 @@ def _unlabelled(estimator: Estimator, blocks: np.ndarray, side: str) -> StepTerm
         return StepTerms(fixed._replace(targets=average), candidates)
     # Means of its own would fit any label, so it takes the cluster whose means are nearest.
     nothing = np.full_like(fixed.offsets, estimator.multiplies)
-    return StepTerms(Terms(Detail.NONE, 0, nothing, nothing), candidates._replace(offsets=nothing.T.copy()))
+    return StepTerms(
+        Terms(Detail.NONE, 0, nothing, nothing), candidates._replace(offsets=nothing.T.copy())
+    )
 
 
 def _move_levels(knowledge: Knowledge, batch: FoldIn, other_levels: np.ndarray) -> None:
