@@ -39,7 +39,9 @@ def scaling(bench: Bench, algorithm: str, name: str, ratings: Path) -> None:
     """Two ranks against one that has the threads of both."""
     each = max(bench.threads // 2, 1)
     words = ratings, "--epochs", EPOCHS, "--output", bench.scratch / "ranks.npz"
-    two, one = (_train(ranks, algorithm, *words, "--threads", 2 * each // ranks) for ranks in (2, 1))
+    two, one = (
+        _train(ranks, algorithm, *words, "--threads", 2 * each // ranks) for ranks in (2, 1)
+    )
     label, peer = f"{algorithm}, {name}, 2 ranks:", "1 rank"
     for part in ("read", "prepare", "train", "save"):
         bench.record(f"{label} {part}", two["seconds"][part], "s", peer, one["seconds"][part])
@@ -64,4 +66,6 @@ def accuracy(bench: Bench, algorithm: str, folder: Path) -> None:
     alone, *others = (_train(ranks, algorithm, *words) for ranks in (1, 2, 3, 4))
     for summary in others if "test_rmse" in alone else []:
         change = 100 * (summary["test_rmse"] / alone["test_rmse"] - 1)
-        bench.record(f"{algorithm}, {folder.name}, {summary['ranks']} ranks: RMSE change", change, "%")
+        bench.record(
+            f"{algorithm}, {folder.name}, {summary['ranks']} ranks: RMSE change", change, "%"
+        )

@@ -1,6 +1,6 @@
 """`gpucf`, with a delay added to every MPI operation as if the ranks shared a slow network.
 
-    mpiexec -n 2 python -m bench.slow_link train ratings.txt
+mpiexec -n 2 python -m bench.slow_link train ratings.txt
 """
 
 import time

@@ -105,10 +105,11 @@ class MpiTransport:
 
     def alltoall(self, arrays: Sequence[np.ndarray], lengths: list[int]) -> list[np.ndarray]:
         received = [_room(arrays[0], length) for length in lengths]
-        _finish(
-            *(self._all.Irecv(_rows(to), rank) for rank, to in enumerate(received) if to.size),
-            *(self._all.Isend(_rows(out), rank) for rank, out in enumerate(arrays) if out.size),
-        )
+        others = [rank for rank in range(self._size) if rank != self.rank]
+        requests = [self._all.Irecv(_rows(received[r]), r) for r in others if received[r].size]
+        requests += [self._all.Isend(_rows(arrays[r]), r) for r in others if arrays[r].size]
+        received[self.rank][...] = arrays[self.rank]
+        _finish(*requests)
         return received
 
     def ring_shift(self, send: np.ndarray, receive: np.ndarray) -> None:

@@ -44,6 +44,8 @@ class Stream:
                 rows = np.ascontiguousarray(rows, self.dtype)
                 if everywhere:
                     yield comm.allgather(rows).wait()[source]
+                elif source == 0:
+                    yield rows
                 else:
                     yield comm.alltoall([rows] + [nothing] * (comm.size - 1)).wait()[source]
 

@@ -6,17 +6,16 @@ end to end, are those of the whole model.
 
 import dataclasses
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from gpucf.comm.protocol import Communicator
 from gpucf.comm.team import gather_values
-from gpucf.data.arrays import Text, narrowed
+from gpucf.data.arrays import Text
 from gpucf.data.ids import IdMap
 from gpucf.data.matrix import RatingMatrix, balanced_cuts, offsets_of
 from gpucf.data.ratings import Ratings
-from gpucf.data.sorting import Piece
+from gpucf.data.sharding_post import Post
 from gpucf.data.triples import Triples
 from gpucf.errors import DataError
 
@@ -81,7 +80,7 @@ def shard_whole(ratings: Ratings, comm: Communicator, ownership: Ownership | Non
 
 
 def route(
-    triples: Triples, comm: Communicator, ownership: Ownership | None = None
+    triples: Triples, comm: Communicator, threads: int, ownership: Ownership | None = None
 ) -> tuple[Triples, Ownership, IdMap]:
     """Collective. Send each triple to its user's owner, and use `triples` up.
 
@@ -103,10 +102,8 @@ def route(
         totals[user_rows] = _user_counts(triples)
         ownership = Ownership.balanced(users, offsets_of(comm.allreduce(totals).wait()), comm.size)
     owners = ownership.owners(users)
-    post = _Post(comm, owners, user_rows, item_rows, len(items), any(have_values), any(have_times))
-    for _ in range(max(piece_counts)):
-        post.send(triples.pieces.pop(0) if triples.pieces else None)
-    pieces, count = post.delivered()
+    post = Post(comm, owners, user_rows, item_rows, any(have_values), any(have_times))
+    pieces, count = post.deliver(triples.pieces, max(piece_counts), threads)
     own = some_ids(users, np.flatnonzero(owners == comm.rank))
     return Triples(own, items, pieces, count, any(have_values)), ownership, users
 
@@ -116,72 +113,6 @@ def _user_counts(triples: Triples) -> np.ndarray:
     for piece in triples.pieces:
         np.add.at(counts, piece.user_rows(), 1)
     return counts
-
-
-class _Post:
-    """Exchanges one piece at a time, so that what is sent is freed as the rest arrives."""
-
-    def __init__(
-        self,
-        comm: Communicator,
-        owners: np.ndarray,
-        user_rows: np.ndarray,
-        item_rows: np.ndarray,
-        item_count: int,
-        has_values: bool,
-        has_times: bool,
-    ) -> None:
-        self._comm, self._has_values, self._has_times = comm, has_values, has_times
-        self._owners = owners[user_rows]
-        order = np.argsort(owners, stable=True)
-        rows_at_owner = np.empty(len(owners), np.uint32)
-        rows_at_owner[order] = np.arange(len(owners)) - owners[order].searchsorted(owners[order])
-        self._user_rows = rows_at_owner[user_rows]
-        self._item_rows = item_rows.astype(np.min_scalar_type(item_count))
-        self._travelling: list[list] = []
-        self._arrived: list[list[Piece]] = [[] for _ in range(comm.size)]
-        self._count = 0
-
-    def send(self, piece: Piece | None) -> None:
-        piece = piece or _NO_PIECE
-        users = piece.user_rows()
-        columns = [self._user_rows.take(users), self._item_rows.take(piece.item_rows())]
-        if self._has_values:
-            columns.append(_filled(piece.values, len(users), 1, np.float32))
-        if self._has_times:
-            columns.append(_filled(piece.times, len(users), np.nan, np.float64))
-        owners = self._owners.take(users)
-        if (owners[1:] < owners[:-1]).any():  # a file in user order needs no sorting
-            order = np.argsort(owners, stable=True)
-            owners, *columns = (column.take(order) for column in (owners, *columns))
-        cuts = owners.searchsorted(np.arange(1, self._comm.size, dtype=owners.dtype))
-        self._travelling.append([self._comm.alltoall(np.split(part, cuts)) for part in columns])
-        if len(self._travelling) > 2:
-            self._receive()
-
-    def _receive(self) -> None:
-        columns = [handle.wait() for handle in self._travelling.pop(0)]
-        for pieces, users, items, *rest in zip(self._arrived, *columns, strict=True):
-            if len(users):
-                values = narrowed(rest[0]) if self._has_values else None
-                times = narrowed(rest[-1]) if self._has_times else None
-                rows = (partial(np.asarray, part, np.uint32) for part in (users, items))
-                pieces.append(Piece(next(rows), next(rows), values, times))
-                self._count += len(users)
-
-    def delivered(self) -> tuple[list[Piece], int]:
-        while self._travelling:
-            self._receive()
-        pieces = [piece for from_one_rank in self._arrived for piece in from_one_rank]
-        self._arrived.clear()
-        return pieces, self._count
-
-
-_NO_PIECE = Piece(partial(np.empty, 0, np.uint32), partial(np.empty, 0, np.uint32), None, None)
-
-
-def _filled(column: np.ndarray | None, length: int, default: float, dtype: type) -> np.ndarray:
-    return np.full(length, default, dtype) if column is None else np.require(column, dtype, "C")
 
 
 def united(ids: IdMap, comm: Communicator) -> IdMap:

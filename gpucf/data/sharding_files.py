@@ -56,7 +56,7 @@ def settle(
     ownership: Ownership | None = None,
 ) -> Shard:
     """Collective. Route and merge `share`, which is used up, and log what was read."""
-    triples, ownership, users = route(share.triples, comm, ownership)
+    triples, ownership, users = route(share.triples, comm, threads, ownership)
     ratings = Ratings.from_triples(triples, duplicates, threads)
     values, has_times = ratings.matrix.values, ratings.timestamps is not None
     extremes = [float(values.min()), float(values.max())] if len(values) else []

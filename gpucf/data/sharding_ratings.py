@@ -34,7 +34,7 @@ def shard_ratings(
     if marks == [mark] * comm.size:
         return None if ratings is None else shard_whole(ratings, comm, ownership)
     triples, ownership, _ = route(
-        NO_TRIPLES if ratings is None else _triples(ratings), comm, ownership
+        NO_TRIPLES if ratings is None else _triples(ratings), comm, threads, ownership
     )
     merged = Ratings.from_triples(triples, "latest", threads)
     if shared := sum(gather_values(comm, triples.count - len(merged))):
@@ -50,7 +50,9 @@ def gather_ratings(part: Ratings, comm: Communicator, threads: int) -> Ratings:
     """Collective. All ranks' parts on rank 0, and no ratings on the others."""
     users = united(part.users, comm)
     all_first = Ownership(users, np.array([0] + [len(users)] * comm.size))
-    return Ratings.from_triples(route(_triples(part), comm, all_first)[0], "error", threads)
+    return Ratings.from_triples(
+        route(_triples(part), comm, threads, all_first)[0], "error", threads
+    )
 
 
 def _triples(ratings: Ratings) -> Triples:

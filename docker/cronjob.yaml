@@ -1,0 +1,44 @@
+# Retrains every night on one host with two GPUs. The claim `ratings` holds ratings/ and the model.
+apiVersion: batch/v1
+kind: CronJob
+metadata:
+  name: gpucf
+spec:
+  schedule: "0 2 * * *"
+  concurrencyPolicy: Forbid
+  jobTemplate:
+    spec:
+      backoffLimit: 4 # a pod that was evicted starts again, and continues from the checkpoint
+      template:
+        spec:
+          restartPolicy: Never
+          terminationGracePeriodSeconds: 120 # for one epoch and one checkpoint
+          securityContext:
+            runAsNonRoot: true
+            fsGroup: 10001
+          containers:
+            - name: train
+              image: gpucf # as you pushed it to your registry
+              args:
+                - mpiexec
+                - -n
+                - "2"
+                - gpucf
+                - train
+                - ratings/
+                - --device=cuda
+                - --checkpoint=job.checkpoint
+                - --output=model.npz
+              resources:
+                limits:
+                  nvidia.com/gpu: 2
+                  cpu: 16
+                  memory: 32Gi
+              volumeMounts:
+                - { name: data, mountPath: /data }
+                - { name: shared-memory, mountPath: /dev/shm } # MPI and NCCL need more than 64 MB
+          volumes:
+            - name: data
+              persistentVolumeClaim: { claimName: ratings }
+            - name: shared-memory
+              emptyDir: { medium: Memory }
