@@ -40,12 +40,18 @@ def popular_items(
 ) -> np.ndarray:
     """The popularity baseline: like the rows of `Ranker.top`, with `counts` as everyone's score."""
     from_most = np.flatnonzero(allowed)[np.argsort(-counts[allowed], kind="stable")]
-    keys, users = skipped.keys(), np.arange(len(skipped.offsets) - 1)
+    standings = np.full(len(counts), len(counts), np.uint32)
+    standings[from_most] = np.arange(len(from_most))
+    users = np.arange(len(skipped.offsets) - 1)
     top, reach = np.full((len(users), n), -1, np.int32), n
     while len(users):
-        reach *= 2
-        free = ~contains(keys, pair_keys(users[:, None], from_most[:reach]))
-        places = free.cumsum(axis=1)
+        reach = min(3 * reach, len(from_most))
+        lists = skipped.take(users)
+        entries = np.flatnonzero((standings < reach).take(lists.items))
+        owners = np.repeat(np.arange(len(users)), np.diff(np.searchsorted(entries, lists.offsets)))
+        free = np.ones((len(users), reach), bool)
+        free[owners, standings[lists.items[entries]]] = False
+        places = free.cumsum(axis=1, dtype=np.int32)
         who, which = np.nonzero(free & (places <= n))
         top[users[who], places[who, which] - 1] = from_most[which]
         users = users[(top[users, -1] < 0) & (reach < len(from_most))]

@@ -114,7 +114,7 @@ def _id_column(name: str, rows: Rows, ids: IdMap, side: str, cure: str) -> tuple
     named = best_named(side, first) or find_name("id", first)
     if named and find_name("id", first) and re.search("name|title", first[named[0]], re.I):
         named = find_name("id", first)
-    if named and ids.row(first[0]) < 0:
+    if named and ids.lookup(first[:1])[0] < 0:
         if len(named) > 1:
             raise DataError(f"{name}: the {side} could be any of {listed(first)}. {cure}")
         return named[0], True

@@ -28,6 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     from gpucf.cli.opening import open_model
     from gpucf.data.reading import read_ratings
+    from gpucf.models.id_arguments import every_id
 
     needs_seen = arguments.ratings is not None or not arguments.include_seen
     model = open_model(arguments.model, job.running, needs_seen)
@@ -41,5 +42,5 @@ def run(arguments: argparse.Namespace) -> None:
     n, allowed = recommender.narrow(job.n, *limits)
     users = job.asked(knowledge.users, "user")
     stream = recommender.stream(recommender.rows_of(users), n, allowed, skipped)
-    owners = model.user_ids if users is None else users
+    owners = every_id(knowledge.users) if users is None else users
     job.write(("user", "item"), owners, stream, knowledge.items, model._threads)

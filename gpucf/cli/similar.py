@@ -28,6 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise OptionError("--titles names items, but these lists are of users. Leave it out.")
 
     from gpucf.cli.opening import open_model
+    from gpucf.models.id_arguments import every_id
 
     model = open_model(arguments.model, job.running, seen=False)
     neighbours = model._neighbours("user" if of_users else "item")
@@ -35,4 +36,6 @@ def run(arguments: argparse.Namespace) -> None:
     n, allowed = neighbours.narrow(job.n, *(job.ids_in(f, ids, side) for f in ("allow", "deny")))
     asked = job.asked(ids, side)
     stream = neighbours.stream(neighbours.rows_of(asked), n, allowed)
-    job.write((side, "similar"), ids.raw if asked is None else asked, stream, ids, model._threads)
+    job.write(
+        (side, "similar"), every_id(ids) if asked is None else asked, stream, ids, model._threads
+    )

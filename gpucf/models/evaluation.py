@@ -13,6 +13,7 @@ from gpucf.backends.ranking_protocol import ItemLists, pair_keys
 from gpucf.data.ratings import Ratings
 from gpucf.errors import DataError
 from gpucf.models import seen
+from gpucf.models.id_arguments import every_id
 from gpucf.models.new_ratings import check_kind, checked_pairs
 from gpucf.models.predicting import predict_rows
 from gpucf.models.recommending import RESULT_COST
@@ -129,7 +130,7 @@ class Ranking:
         knowledge, self._recommender, self._n = model.knowledge, model._recommender(), n
         self._seen = self._recommender.skipped(include_seen=False)
         self._item_counts = knowledge.item_counts
-        self._rows, owners = knowledge.users.lookup(ratings.users.raw), ratings.user_rows()
+        self._rows, owners = knowledge.users.lookup(every_id(ratings.users)), ratings.user_rows()
         self._totals = np.bincount(owners[relevant], minlength=len(self._rows))
         self.activity = np.append(knowledge.user_counts, 0)[self._rows]
 

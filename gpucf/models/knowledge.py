@@ -24,10 +24,6 @@ from gpucf.models.unknown_ids import Known
 Seen = ItemLists  # one list for each user
 
 
-def is_one_id(ids: Any) -> bool:
-    return isinstance(ids, int | str | bytes) or not hasattr(ids, "__iter__")
-
-
 class Split(NamedTuple):
     """The random split whose held-out side the model has seen but not trained on."""
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpucf.data.columns import as_ids
 from gpucf.errors import DataError
-from gpucf.models.knowledge import is_one_id
+from gpucf.models.id_arguments import is_one_id
 from gpucf.models.unknown_ids import check_pairs, check_unknown
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from gpucf.data.columns import as_ids
 from gpucf.data.ids import IdMap
 from gpucf.errors import DataError, OptionError
 from gpucf.models import seen
-from gpucf.models.knowledge import is_one_id
+from gpucf.models.id_arguments import every_id, is_one_id
 from gpucf.models.search import Lists, Search, joined
 from gpucf.models.unknown_ids import check_listed
 
@@ -84,7 +84,7 @@ class Recommender:
     def rows_of(self, users: Any) -> np.ndarray:
         """The row of each raw id, or of every user for None. It may have seen items only."""
         knowledge = self.knowledge
-        users = knowledge.users.raw if users is None else as_ids(users, "user id")
+        users = every_id(knowledge.users) if users is None else as_ids(users, "user id")
         rows = knowledge.users.lookup(users)
         unknown = int(np.count_nonzero(trained_rows(rows, knowledge.user_counts) < 0))
         fate = "they get the items that suit users in general"

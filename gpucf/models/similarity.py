@@ -18,7 +18,7 @@ from gpucf.data.matrix import offsets_of
 from gpucf.errors import DataError
 from gpucf.models import seen
 from gpucf.models.hooks import Side
-from gpucf.models.knowledge import is_one_id
+from gpucf.models.id_arguments import every_id, is_one_id
 from gpucf.models.recommending import RESULT_COST, allowed_rows
 from gpucf.models.search import Lists, Search, joined
 from gpucf.models.unknown_ids import check_listed
@@ -48,7 +48,7 @@ class Neighbours:
 
     def rows_of(self, ids: Any) -> np.ndarray:
         """The row of each raw id, or of every one for None; -1 for an unknown one."""
-        ids = self.ids.raw if ids is None else as_ids(ids, f"{self.side} id")
+        ids = every_id(self.ids) if ids is None else as_ids(ids, f"{self.side} id")
         rows = trained_rows(self.ids.lookup(ids), self._own.counts)
         unknown = int(np.count_nonzero(rows < 0))
         if unknown and unknown == len(rows):

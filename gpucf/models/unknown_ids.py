@@ -9,6 +9,7 @@ from gpucf.algorithms.held_out import Pairs, trained_rows
 from gpucf.data.ids import IdMap
 from gpucf.data.ratings import Ratings
 from gpucf.errors import DataError
+from gpucf.models.id_arguments import every_id
 
 log = logging.getLogger("gpucf")
 NEARLY_ALL, FEW = 0.95, 0.02
@@ -28,7 +29,7 @@ class Known(NamedTuple):
 
     def share_in(self, other: "Known") -> float:
         """The share of the ratings whose id on this side is also an id of `other`."""
-        return float(self.counts[other.has(self.ids.raw)].sum() / self.counts.sum())
+        return float(self.counts[other.has(every_id(self.ids))].sum() / self.counts.sum())
 
 
 def check_unknown(
@@ -68,8 +69,8 @@ def check_pairs(
 def check_swapped(what: str, users: Known, items: Known, ratings: Ratings, unknown: int) -> None:
     """`check_pairs` for `ratings`."""
     if unknown > FEW * len(ratings):
-        fits = np.repeat(items.has(ratings.users.raw), np.diff(ratings.matrix.offsets))
-        fits &= users.has(ratings.items.raw)[ratings.matrix.columns]
+        fits = np.repeat(items.has(every_id(ratings.users)), np.diff(ratings.matrix.offsets))
+        fits &= users.has(every_id(ratings.items))[ratings.matrix.columns]
         _refuse_swap(what, users, items, len(ratings), unknown, int(np.count_nonzero(~fits)))
 
 

@@ -14,6 +14,7 @@ from gpucf.data.ratings import Ratings
 from gpucf.errors import DataError
 from gpucf.models import seen
 from gpucf.models.hooks import FoldIn, Side
+from gpucf.models.id_arguments import every_id
 from gpucf.models.knowledge import Knowledge
 from gpucf.models.new_ratings import checked_pairs, values_to_learn
 from gpucf.models.unknown_ids import NEWCOMERS
@@ -35,7 +36,7 @@ def updated(model: "Model", ratings: Ratings) -> Knowledge:
     cure = "Use a machine with more memory."
     require_memory(sum(array.nbytes for array in arrays), "Updating the model", cure)
     users, items = old.users.union(ratings.users), old.items.union(ratings.items)
-    old_users = old.users.lookup(users.raw)
+    old_users = old.users.lookup(every_id(users))
     new = _with_items(_with_users(old, users, old_users), items)
     pairs = _by_row(ratings, users, items, values)
 
@@ -53,7 +54,7 @@ def updated(model: "Model", ratings: Ratings) -> Knowledge:
             break
     _refuse_if_none_teach(~waiting)
 
-    renumbered = None if items == old.items else items.lookup(old.items.raw).astype(np.uint32)
+    renumbered = None if items == old.items else items.lookup(every_id(old.items)).astype(np.uint32)
 
     def extended(lists: ItemLists | None, chosen: np.ndarray) -> ItemLists:
         lists = lists or ItemLists.empty(len(old.users))
@@ -75,7 +76,7 @@ def visited(model: "Model", ratings: Ratings, anonymous: bool = False) -> Knowle
         old_users, repeated = np.full(len(ratings.users), -1), np.zeros(len(ratings), bool)
     else:
         checked_pairs(old, ratings, NEWCOMERS)
-        old_users, repeated = old.users.lookup(ratings.users.raw), old.trained_on(ratings)
+        old_users, repeated = old.users.lookup(every_id(ratings.users)), old.trained_on(ratings)
     new = dataclasses.replace(_with_users(old, ratings.users, old_users), split=None, folded=None)
     pairs = _by_row(ratings, new.users, new.items, values_to_learn(old, ratings))
     usable = (pairs.items >= 0) & (old.item_counts[pairs.items] > 0)
@@ -93,8 +94,8 @@ def _keys(pairs: Pairs, chosen: np.ndarray) -> np.ndarray:
 
 
 def _by_row(ratings: Ratings, users: IdMap, items: IdMap, values: np.ndarray) -> Pairs:
-    user_rows = users.lookup(ratings.users.raw)[ratings.user_rows()]
-    return Pairs(user_rows, items.lookup(ratings.items.raw)[ratings.matrix.columns], values)
+    user_rows = users.lookup(every_id(ratings.users))[ratings.user_rows()]
+    return Pairs(user_rows, items.lookup(every_id(ratings.items))[ratings.matrix.columns], values)
 
 
 def _taken(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -114,7 +115,7 @@ def _with_users(old: Knowledge, users: IdMap, rows: np.ndarray) -> Knowledge:
 
 
 def _with_items(old: Knowledge, items: IdMap) -> Knowledge:
-    rows = old.items.lookup(items.raw)
+    rows = old.items.lookup(every_id(items))
     moved = {name: _taken(array, rows) for name, array in old.arrays_of("item").items()}
     return dataclasses.replace(
         old,

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpucf.algorithms.ranking_metrics import popular_items
 from gpucf.backends.cpu.backend import CpuBackend
 from gpucf.backends.ranking_protocol import ItemLists
 
@@ -78,3 +79,12 @@ def test_lists_are_taken_in_any_order(rows):
     taken = lists_of(flags[:6]).take(np.array(rows, np.int64))
     np.testing.assert_equal(tuple(taken), tuple(lists_of(flags[rows])))
     np.testing.assert_equal(tuple(ItemLists.of_keys(taken.keys(), len(rows))), tuple(taken))
+
+
+@given(st.integers(0, 20), st.integers(1, 200), st.integers(1, 12))
+def test_the_popularity_baseline_equals_brute_force(users, items, count):
+    vectors, item_vectors, counts, allowed, skipped = case(users, items, 1, items, whole=True)
+    expected, _ = brute_force(count, 0 * vectors, item_vectors, counts, allowed, skipped)
+    np.testing.assert_array_equal(
+        popular_items(counts, count, allowed, lists_of(skipped)), expected
+    )
