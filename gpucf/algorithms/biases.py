@@ -5,6 +5,7 @@ wherever a user or an item is unknown.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -61,7 +62,7 @@ def fit_biases(
         levels = (mean + items).astype(np.float32)
         users, sums, squares = backend.bias_sweep(matrix, backend.to_device(levels), user_shrinkage)
         users = backend.to_host(users)
-        local = [
+        local: list[Any] = [
             squares,
             np.count_nonzero(user_counts),
             users.sum(dtype=np.float64),

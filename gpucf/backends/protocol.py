@@ -19,7 +19,10 @@ class Backend(Protocol):
     description: str  # for people: the thread count and vector width, or the card
     xp: ModuleType  # numpy or cupy, for arithmetic on small tables
     layout_threads: int  # that work is cut for; a checkpoint sets that of the run it continues
-    compile_seconds: float  # spent so far on compiling or loading kernels, other than by numba
+
+    @property
+    def compile_seconds(self) -> float:
+        """Spent so far on compiling or loading kernels, other than by numba."""
 
     def to_device(self, array: np.ndarray) -> np.ndarray:
         """A host array on the device. It may be the same memory."""

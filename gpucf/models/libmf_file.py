@@ -133,7 +133,9 @@ def _read_rows(file: BinaryIO, users: int, items: int, width: int) -> tuple[np.n
         csv.ParseOptions(delimiter=" ", quote_char=False),
         csv.ConvertOptions(column_types=kinds, include_columns=names, null_values=[]),
     )
-    numbers, flags, labels = np.empty((users + items, width), np.float32), [], []
+    numbers = np.empty((users + items, width), np.float32)
+    flags: list[str] = []
+    labels: list[str] = []
     for batch in batches:
         columns = np.stack([from_arrow(column, np.float32) for column in batch.columns[2:]], axis=1)
         numbers[len(flags) : len(flags) + len(batch)] = columns

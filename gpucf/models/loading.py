@@ -37,7 +37,7 @@ def _load_libmf(path: PathLike, run_options: dict[str, Any]) -> Model:
     from gpucf.models.libmf_file import read_libmf
 
     knowledge = read_libmf(path)
-    model = model_class("fpsgd")(
+    model: Model = gpucf.FPSGD(
         factors=min(knowledge.user_arrays["user_factors"].shape[1], MAX_FACTORS),
         **{name: knowledge.details[name] for name in ("loss", "biases", "non_negative")},
         **run_options,

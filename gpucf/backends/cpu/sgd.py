@@ -137,7 +137,7 @@ def walker(width: int, group: int, loss: str, *constraints: bool) -> Callable[..
                         batch_total += cost
             if ranking:
                 batch_total = loss_of(scratch, last - first)
-            total += batch_total
+            total += float(batch_total)
             for n in range(first, last, group):
                 user = np.int64(records.rows[uint64(4 * (n + LOOKAHEAD))])
                 prefetch(p, user * width, width)

@@ -1,5 +1,6 @@
 """Counts, sums and the bias model's pass."""
 
+from functools import reduce
 from itertools import pairwise
 
 import numpy as np
@@ -38,7 +39,8 @@ def bias_sweep(
         return sums, _sweep(*arrays, *rows, float(shrinkage))
 
     results = run_tasks(sweep, pairwise(balanced_cuts(matrix.offsets, pieces)), threads)
-    return user_biases, sum(sums for sums, _ in results), sum(squares for _, squares in results)
+    sums, squares = zip(*results, strict=True)
+    return user_biases, reduce(np.add, sums), sum(squares)
 
 
 @kernel

@@ -4,6 +4,7 @@ import ctypes
 import importlib
 import os
 import sys
+from importlib.util import find_spec
 from types import ModuleType
 from typing import NamedTuple
 
@@ -49,6 +50,8 @@ def import_cupy() -> ModuleType:
 
 def device_count() -> int:
     """The visible GPUs, at least one. Raises SetupError if kernels could not run here."""
+    if "cupy" not in sys.modules and find_spec("cupy") and not _installed_driver_version():
+        raise SetupError(f"{_NO_DRIVER} {_OR_CPU}")  # and CuPy's slow import is spared
     cupy = import_cupy()
     runtime = cupy.cuda.runtime
     driver, built_for = runtime.driverGetVersion(), runtime.runtimeGetVersion()
