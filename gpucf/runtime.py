@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gpucf.backends.cpu.backend import CpuBackend
 from gpucf.backends.protocol import Backend
-from gpucf.comm import launch
+from gpucf.comm import launch, nccl
 from gpucf.comm.devices import StagedLink
 from gpucf.comm.single import SingleCommunicator
 from gpucf.comm.team import Team, gather_values
@@ -102,11 +102,7 @@ def _link(options: RunOptions, comm: ThreadedCommunicator, backend: Backend) -> 
         )
     if card is None and options.comm == "nccl":
         raise OptionError("NCCL connects GPUs, and this job is on the CPU. Leave out --comm nccl.")
-    if card is None:
-        return
-    from gpucf.comm import nccl
-
-    are_distinct = len(set(zip(comm.transport.hosts, cards, strict=True))) == comm.size
+    are_distinct = card and len(set(zip(comm.transport.hosts, cards, strict=True))) == comm.size
     if options.comm == "nccl" and not are_distinct:
         raise SetupError(
             "NCCL needs a GPU for each rank, and some ranks share one. "

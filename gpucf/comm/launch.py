@@ -2,6 +2,7 @@
 
 import atexit
 import os
+from functools import cache
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -85,7 +86,10 @@ def _lacks_pmix(mpi: ModuleType) -> bool:
     return mpi.get_vendor()[0] != "Open MPI"
 
 
-_joined: dict[str, int] = {}
+@cache
+def _team_key() -> int:
+    """A team is kept on its MPI communicator, since MPI reuses the handle of one that was freed."""
+    return import_mpi().Comm.Create_keyval()
 
 
 def join(comm: Any) -> Any:
@@ -99,12 +103,9 @@ def join(comm: Any) -> Any:
             "MPI was started for one thread only, and gpucf communicates from a second one. "
             'Leave mpi4py.rc.thread_level at "multiple", or set it to "serialized".'
         )
-    # Kept on the communicator itself, since MPI reuses the handle of one that was freed.
-    if not _joined:
-        _joined["key"] = mpi.Comm.Create_keyval()
-    team = comm.Get_attr(_joined["key"])
+    team = comm.Get_attr(_team_key())
     if team is None:
         team = ThreadedCommunicator(MpiTransport(comm))
-        comm.Set_attr(_joined["key"], team)
-        atexit.register(lambda: mpi.Is_finalized() or team.part())
+        comm.Set_attr(_team_key(), team)
+        atexit.register(lambda: None if mpi.Is_finalized() else team.part())
     return team

@@ -36,6 +36,7 @@ _REFUSED = {
     b"version https://git-lfs": "a Git LFS pointer, not the data. Run git lfs pull",
 }
 _CHECK_MEMORY_EVERY = 1 << 20  # rows
+Promise = tuple[str, int, int]  # a file, the entries that it claims, and those in one share
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Report:
     not_data: int
     longer: int
     empty_files: tuple[str, ...]
+    promises: tuple[Promise, ...]
 
     def __add__(self, later: "Report") -> "Report":
         return Report(
@@ -61,9 +63,19 @@ class Report:
             self.not_data + later.not_data,
             self.longer + later.longer,
             self.empty_files + later.empty_files,
+            self.promises + later.promises,
         )
 
     def require_rows(self) -> None:
+        found: Counter[tuple[str, int]] = Counter()
+        for name, promised, rows in self.promises:
+            found[name, promised] += rows
+        for (name, promised), rows in found.items():
+            if rows != promised:
+                raise DataError(
+                    f"{name} promises {promised:,} entries, but has {rows:,}. Copy it again, or "
+                    "pass --skip-bad-lines to read it as it is."
+                )
         if self.first_bad and not self.rows:
             raise DataError(f"Every line of {self.source} is bad. The first: {self.first_bad}.")
         if not self.rows:
@@ -103,7 +115,7 @@ def read_share(
     if scan.failures:
         raise scan.failures[min(scan.failures)]
     names, tallies, packed = scan.in_order()
-    _check_whole(names, tallies, packed, request)
+    promises = _check_whole(names, tallies, packed, request)
     first_bad = next((tally.first_bad for tally in tallies if tally.first_bad), None)
     more = f" and {len(sources) - 1:,} more files" if len(sources) > 2 else ""
     report = Report(
@@ -115,6 +127,7 @@ def read_share(
         sum(tally.not_data for tally in tallies),
         sum(tally.longer for tally in tallies),
         tuple(empty),
+        promises,
     )
     pieces = [part for parts in packed for part in parts]
     del packed
@@ -123,7 +136,7 @@ def read_share(
 
 def _check_whole(
     names: list[str], tallies: list[Tally], packed: list[list[Packed]], request: Request
-) -> None:
+) -> tuple[Promise, ...]:
     rows: Counter[str] = Counter()
     rated = {}
     for name, tally, parts in zip(names, tallies, packed, strict=True):
@@ -134,12 +147,7 @@ def _check_whole(
             f"{rated[True]} has ratings, but {rated[False]} has none. Read them apart, or read "
             "both as clicks with --columns USER,ITEM."
         )
-    for name, promised in request.promised.items():
-        if rows[name] != promised:
-            raise DataError(
-                f"{name} promises {promised:,} entries, but has {rows[name]:,}. Copy it again, or "
-                "pass --skip-bad-lines to read it as it is."
-            )
+    return tuple((name, promised, rows[name]) for name, promised in request.promised.items())
 
 
 def _jobs(

@@ -20,7 +20,7 @@ from gpucf.data.triples import Triples
 from gpucf.errors import DataError
 
 _NO_IDS = IdMap(np.empty(0, np.int64))
-_EMPTY_ID_ARRAYS = {
+_EMPTY_ID_ARRAYS: dict[str, np.ndarray] = {
     "integers": np.empty(0, np.int64),
     "offsets": np.empty(0, np.int64),
     "text": np.empty(0, np.uint8),

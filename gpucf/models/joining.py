@@ -1,6 +1,7 @@
 """Makes one model, and one file, of what several ranks have learnt."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from typing import Any, NoReturn, cast
 
@@ -52,7 +53,9 @@ def join(
         return Stream.of(array, comm).collect(everywhere)
 
     is_whole = everywhere or comm.rank == 0
-    row_bytes = sum(array.itemsize * np.prod(array.shape[1:]) for array in own.user_arrays.values())
+    row_bytes = sum(
+        array.itemsize * math.prod(array.shape[1:]) for array in own.user_arrays.values()
+    )
     if is_whole:
         cure = "Use fewer factors (--factors), or fewer ranks on each host."
         require_memory(len(users) * row_bytes, f"The model of {len(users):,} users", cure)

@@ -81,6 +81,22 @@ def test_a_duplicate_in_another_ranks_share_is_found(tmp_path):
         read_shards(2, path, duplicates="error")
 
 
+@pytest.mark.parametrize(
+    ("head", "line", "words"),
+    [
+        ("%%MatrixMarket matrix coordinate real general\n9 900 300\n", "1 {} 4\n", "300 entries"),
+        ("1|300\n", "{}\t40\n", "1 lines too few"),
+    ],
+)
+def test_a_file_that_is_cut_short_is_noticed_across_ranks(tmp_path, head, line, words):
+    path, lines = tmp_path / "ratings.txt", [line.format(item) for item in range(1, 301)]
+    path.write_text(head + "".join(lines))
+    assert sum(map(len, read_shards(3, path))) == 300
+    path.write_text(head + "".join(lines[:-1]))
+    with pytest.raises(DataError, match=words):
+        read_shards(3, path)
+
+
 def test_ranks_that_see_different_files_are_refused(tmp_path):
     paths = [write_csv(tmp_path / f"{n}.csv", range(n), range(n), range(n)) for n in (5, 9)]
     with pytest.raises(DataError, match="see different input"):

@@ -38,7 +38,7 @@ def text_jobs(source: Source, file: Opened, span: Span, request: Request) -> Ite
         lines = _first_lines(name, first)
         if lines and lines[0].lstrip("\ufeff").lower().startswith("%%matrixmarket"):
             layout, entries, mirrored = _matrix_market(name, lines, request)
-            if span == Span() and not request.options.skip_bad_lines:
+            if not request.options.skip_bad_lines:
                 request.promised[name] = entries
         elif (layout := find_layout(name, lines, request)) is None:
             return
@@ -60,7 +60,7 @@ def text_jobs(source: Source, file: Opened, span: Span, request: Request) -> Ite
         block = ungrouper.expand(block) if ungrouper else block
         if block.is_mine:
             yield Job(name, partial(run, block, 0 if at else layout.titles))
-    if ungrouper and span == Span():
+    if ungrouper and span.stop is None:
         ungrouper.check_group()
 
 
