@@ -18,13 +18,13 @@ import numpy as np
 
 import gpucf
 from bench.coclustering import DIVERGENCES
-from bench.datasets import Dataset
+from bench.datasets import SHAPES, Dataset
 from bench.harness import seconds
 from gpucf import runtime
 from gpucf.run_options import RunOptions
 
 FRACTIONS = (0.125, 0.25, 0.5, 1.0)  # of the users
-EPOCHS, TRACED = 8, 5
+EPOCHS, TRACED = 16, 5
 
 
 class Tracer:
@@ -59,12 +59,13 @@ def _allreduce_seconds(comm: Any, size: int) -> float:
 
 def main(shape: str, seed: str, folder: str) -> None:
     comm = runtime.pick_communicator(RunOptions())
-    whole, large = Dataset(shape, int(seed), Path(folder)).ratings(), 1 << 20
+    triples, large = Dataset(shape, int(seed), Path(folder)).triples(), 1 << 20
     latency = _allreduce_seconds(comm, 8)
     a_byte = (_allreduce_seconds(comm, large) - latency) / large
     tracer, runs = Tracer(comm), []
     for fraction in FRACTIONS:
-        ratings = whole.select(whole.user_rows() < fraction * len(whole.users))
+        chosen = triples[0] < fraction * SHAPES[shape].users
+        ratings = gpucf.Ratings.from_arrays(*(column[chosen] for column in triples))
         for divergence, overlap in itertools.product(DIVERGENCES, (False, True)[: comm.size]):
             options = {"divergence": divergence, "overlap": overlap, "epochs": EPOCHS}
             where = {"device": "cpu", "threads": 1, "comm": comm if comm.size > 1 else "none"}
@@ -76,7 +77,7 @@ def main(shape: str, seed: str, folder: str) -> None:
                 "ratings": len(ratings),
                 "divergence": divergence,
                 "overlap": overlap,
-                "seconds": statistics.median(epoch.seconds for epoch in model.history),
+                "seconds": min(epoch.seconds for epoch in model.history),
                 "trace": tracer.events[ends[-1 - TRACED] : ends[-1]],
             })  # fmt: skip
     if comm.rank == 0:

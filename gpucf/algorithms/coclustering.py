@@ -7,7 +7,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from gpucf.algorithms.coclustering_trainer import ClusterTrainer, Settings
+from gpucf.algorithms.coclustering_trainer import ClusterTrainer, Labels, Settings
 from gpucf.algorithms.driver import Epoch, Phase, State
 from gpucf.algorithms.held_out import ErrorJudge
 from gpucf.algorithms.job import Fitted, Job
@@ -18,7 +18,7 @@ from gpucf.errors import DataError, OptionError
 log = logging.getLogger("gpucf")
 METRICS = ("rmse", "mae")
 MOST_EPOCHS = 50
-WARM_EPOCHS = 3
+WARM_EPOCHS = 3  # from labels that nearly the same ratings chose
 # Labels are best chosen under heavy shrinkage. It stays if no held-out data can choose another.
 SHRINKAGE = 200.0
 SHRINKAGES = [SHRINKAGE * 2 ** (step / 2) for step in range(-20, 15)]
@@ -31,16 +31,17 @@ def fit_coclustering(options: CoClusteringOptions, job: Job) -> Fitted:
     settings, epochs = _settle(options, job), options.epochs
     shrinkage = settings.shrinkage
     chooses_shrinkage = options.shrinkage is None and not job.previous
+    labels = None
     if job.previous and job.validation is None:
         epochs = epochs or WARM_EPOCHS
     elif not epochs and job.validation is None and job.can_spare_a_slice:
-        epochs, shrinkage = _trial(job, settings, chooses_shrinkage)
+        epochs, shrinkage, labels = _trial(job, settings, chooses_shrinkage)
     if job.previous and options.shrinkage is None:
         shrinkage = job.previous.details["chosen_shrinkage"]
 
     test = None if job.test is None else job.error_judge(job.test, METRICS)
-    limit = epochs or MOST_EPOCHS
-    kept, trainer = _run("train", lambda: job, job, settings, limit, shrinkage, test)
+    make = partial(ClusterTrainer, job, settings, labels)
+    kept, trainer = _run("train", make, job, epochs or MOST_EPOCHS, shrinkage, test)
     if job.validation is not None and chooses_shrinkage:
         shrinkage = _best_shrinkage(trainer)
     estimator = trainer.estimator_at(shrinkage)
@@ -95,15 +96,14 @@ def _settle(options: CoClusteringOptions, job: Job) -> Settings:
 
 def _run(
     name: str,
-    make_job: Callable[[], Job],
+    make: Callable[[], ClusterTrainer],
     job: Job,
-    settings: Settings,
     limit: int,
     shrinkage: float,
     test: ErrorJudge | None = None,
 ) -> tuple[Epoch, ClusterTrainer]:
     """The trainer comes back with the best labels: by validation, or else by the objective."""
-    made = cache(lambda: ClusterTrainer(make_job(), settings))
+    made = cache(make)  # a run that a checkpoint holds whole is never prepared
 
     def prepare() -> Phase:
         trainer, run = made(), made().job
@@ -121,9 +121,15 @@ def _run(
     return kept, trainer
 
 
-def _trial(job: Job, settings: Settings, chooses_shrinkage: bool) -> tuple[int, float]:
-    kept, trainer = _run("trial", job.trial, job, settings, MOST_EPOCHS, settings.shrinkage)
-    return kept.number, _best_shrinkage(trainer) if chooses_shrinkage else settings.shrinkage
+def _trial(job: Job, settings: Settings, chooses_shrinkage: bool) -> tuple[int, float, Labels]:
+    """The final run's epochs, its shrinkage, and the labels that it goes on from."""
+    shrinkage = settings.shrinkage
+    kept, trainer = _run(
+        "trial", lambda: ClusterTrainer(job.trial(), settings), job, MOST_EPOCHS, shrinkage
+    )
+    if chooses_shrinkage:
+        shrinkage = _best_shrinkage(trainer)
+    return min(kept.number, WARM_EPOCHS), shrinkage, trainer.labels()
 
 
 def _best_shrinkage(trainer: ClusterTrainer) -> float:

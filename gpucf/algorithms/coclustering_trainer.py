@@ -14,6 +14,7 @@ from gpucf.algorithms.driver import State, Step
 from gpucf.algorithms.job import Job
 from gpucf.jit.hashing import mix
 
+Labels = list[np.ndarray]  # the users' and the items', on the device: uint8 [rows, starts]
 SETTLED = 1e-5  # relative change in the objective
 
 
@@ -32,8 +33,8 @@ class Settings:
 class ClusterTrainer:
     warm_up = 8
 
-    def __init__(self, job: Job, settings: Settings) -> None:
-        self.job, self.settings = job, settings
+    def __init__(self, job: Job, settings: Settings, labels: Labels | None = None) -> None:
+        self.job, self.settings, self._given_labels = job, settings, labels
         self.space = Workspace(
             job, settings.divergence, settings.clusters, settings.starts, settings.shrinkage > 0
         )
@@ -41,7 +42,7 @@ class ClusterTrainer:
         self._label_count = users + int(np.count_nonzero(job.data.item_counts))
         self.estimator = self.estimator_at(settings.shrinkage)
         self.starts = [Start(self.space, self.estimator) for _ in range(settings.starts)]
-        self._best = self._labels()
+        self._best = self.labels()
         self._best_objectives = np.full(settings.starts, np.inf)
         self._has_labels = False
 
@@ -56,7 +57,7 @@ class ClusterTrainer:
 
     def run_epoch(self, epoch: int) -> Step:
         if not self._has_labels:
-            self.set_labels(*self._first_labels())
+            self.set_labels(*self._given_labels or self._first_labels())
         before = self._objectives()
         for number, start in enumerate(self.starts):
             start.iterate(partial(self._keys, number, epoch))
@@ -90,7 +91,7 @@ class ClusterTrainer:
         self._has_labels = True
 
     def state(self) -> State:
-        (users, items), (best_users, best_items) = self._labels(), self._best
+        (users, items), (best_users, best_items) = self.labels(), self._best
         objectives = self.job.backend.to_device(self._best_objectives.copy())
         return State(
             {"labels": users, "best_labels": best_users.copy()},
@@ -105,7 +106,7 @@ class ClusterTrainer:
     def _objectives(self) -> np.ndarray:
         return np.array([start.objective for start in self.starts])
 
-    def _labels(self) -> list[np.ndarray]:
+    def labels(self) -> Labels:
         sides = zip(*((start.users, start.items) for start in self.starts), strict=True)
         return [self.job.backend.xp.stack([s.labels for s in side], axis=1) for side in sides]
 
@@ -114,7 +115,7 @@ class ClusterTrainer:
         user_key, item_key = self.job.random(start, epoch).integers(2**63, size=2, dtype=np.uint64)
         return mix(ratings.users.hashes() ^ user_key), mix(ratings.items.hashes() ^ item_key)
 
-    def _first_labels(self) -> list[np.ndarray]:
+    def _first_labels(self) -> Labels:
         job, starts = self.job, self.settings.starts
         keys = zip(*(self._keys(start, 0) for start in range(starts)), strict=True)
         labels = [

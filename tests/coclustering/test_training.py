@@ -104,7 +104,7 @@ def test_with_nothing_to_find_defaults_do_no_harm():
 def test_epochs_are_exact_and_otherwise_it_stops_by_itself():
     ratings = ratings_of(planted_table()[0])
     assert [epoch.phase for epoch in fit(ratings, epochs=30).history] == ["train"] * 30
-    assert fit(ratings).summary["epochs"] < 10
+    assert len(fit(ratings).history) < 20
     train, validation = ratings.split(0.1)
     assert len(CoClustering(**SMALL).fit(train, validation=validation).history) < 15
 
