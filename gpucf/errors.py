@@ -33,5 +33,9 @@ class TrainingError(GpucfError, RuntimeError):
     """Training ended without a usable model."""
 
 
+class DivergenceError(TrainingError):
+    """The parameters grew without bound."""
+
+
 class RegressionError(GpucfError):
     """A new model is worse than the one that it would replace, or cannot be shown not to be."""
