@@ -13,7 +13,7 @@ from gpucf.models.id_arguments import every_id
 
 log = logging.getLogger("gpucf")
 NEARLY_ALL, FEW = 0.95, 0.02
-LEAST_EVIDENCE = 20  # pairs; fewer may well all be new
+LEAST_EVIDENCE = 20  # pairs or ids; fewer may well all be new
 SWAP_GAIN = 3  # how many times fewer pairs must be unknown when read the other way round
 NEWCOMERS = "those are new"  # the one fate for which unknown ids are to be expected
 
@@ -26,6 +26,10 @@ class Known(NamedTuple):
 
     def has(self, ids: Any) -> np.ndarray:
         return trained_rows(self.ids.lookup(ids), self.counts) >= 0
+
+    def claims(self, ids: Any, other: "Known") -> int:
+        """How many distinct `ids` are known on this side, and not on the `other`."""
+        return len(np.unique(self.ids.lookup(ids)[self.has(ids) & ~other.has(ids)]))
 
     def share_in(self, other: "Known") -> float:
         """The share of the ratings whose id on this side is also an id of `other`."""
@@ -62,16 +66,20 @@ def check_pairs(
 ) -> None:
     """Refuse raw ids, `unknown` of whose pairs the model lacks, if the columns look swapped."""
     if unknown > FEW * pairs:
-        fits = np.count_nonzero(users.has(item_ids) & items.has(user_ids))
-        _refuse_swap(what, users, items, pairs, unknown, pairs - int(fits))
+        swapped = users.has(item_ids) & items.has(user_ids)
+        ids = user_ids, item_ids
+        _refuse_swap(what, users, items, ids, pairs, unknown, int(np.count_nonzero(~swapped)))
 
 
 def check_swapped(what: str, users: Known, items: Known, ratings: Ratings, unknown: int) -> None:
     """`check_pairs` for `ratings`."""
     if unknown > FEW * len(ratings):
-        fits = np.repeat(items.has(every_id(ratings.users)), np.diff(ratings.matrix.offsets))
-        fits &= users.has(every_id(ratings.items))[ratings.matrix.columns]
-        _refuse_swap(what, users, items, len(ratings), unknown, int(np.count_nonzero(~fits)))
+        ids = every_id(ratings.users), every_id(ratings.items)
+        swapped = np.repeat(items.has(ids[0]), np.diff(ratings.matrix.offsets))
+        swapped &= users.has(ids[1])[ratings.matrix.columns]
+        _refuse_swap(
+            what, users, items, ids, len(ratings), unknown, int(np.count_nonzero(~swapped))
+        )
 
 
 def unknown_counts(pairs: Pairs) -> tuple[int, int, int]:
@@ -81,18 +89,26 @@ def unknown_counts(pairs: Pairs) -> tuple[int, int, int]:
 
 
 def _refuse_swap(
-    what: str, users: Known, items: Known, pairs: int, unknown: int, unknown_if_swapped: int
+    what: str,
+    users: Known,
+    items: Known,
+    ids: tuple[Any, Any],
+    pairs: int,
+    unknown: int,
+    unknown_if_swapped: int,
 ) -> None:
     """A new user's number may be an old item's, so a better fit the other way is not enough.
 
     If the columns are swapped, a share of the pairs is still known by chance. Honest pairs lose
     just that share when they are swapped, and a batch of newcomers has no known pairs at all.
+    A few ids may fit either way by luck, however many pairs they are in.
     """
     if SWAP_GAIN * unknown_if_swapped > unknown:
         return
     by_chance = users.share_in(items) * items.share_in(users)
+    misplaced = items.claims(ids[0], users) + users.claims(ids[1], items)
     if (
-        unknown - unknown_if_swapped >= (LEAST_EVIDENCE if by_chance else 1)
+        misplaced >= (LEAST_EVIDENCE if by_chance else 1)
         and SWAP_GAIN * unknown_if_swapped <= (1 - by_chance) * pairs
         and pairs - unknown >= by_chance * pairs // 2
     ):

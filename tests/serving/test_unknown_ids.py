@@ -55,6 +55,12 @@ def test_newcomers_are_not_taken_for_a_swap(sizes, side, share, caplog):
     assert f"({share:.1%}) {'an unknown item' if side else 'name an unknown user'}" in caplog.text
 
 
+def test_a_few_busy_newcomers_are_no_evidence():
+    """Their ids are items', and the items that they rate have the ids of users."""
+    for call in each_call(model_of(100, 300), *pairs([1, 2, 100, 101], 100)):
+        assert call() is not None
+
+
 @pytest.mark.parametrize("count", [3, 400])
 def test_ids_that_are_spelled_another_way_are_refused_unless_they_are_few(count):
     users, items = (np.char.add("#", column.astype(str)) for column in pairs(300, 120, count))
