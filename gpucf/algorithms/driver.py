@@ -9,7 +9,7 @@ import numpy as np
 
 from gpucf.algorithms.metrics import badness
 from gpucf.backends.protocol import Backend
-from gpucf.errors import ModelFileError, TrainingError
+from gpucf.errors import DivergenceError, ModelFileError
 from gpucf.stopwatch import Stopwatch
 
 PATIENCE = 4  # epochs
@@ -82,6 +82,7 @@ class Run(NamedTuple):
     epochs: list[Epoch]
     kept: State  # the outcome's; until then, that of the best epoch by validation, if any
     current: State | None  # None once the run has ended
+    has_diverged: bool = False  # in the epoch after `epochs`; an algorithm may go on without it
 
 
 class Checkpoints(Protocol):
@@ -120,8 +121,14 @@ class Driver:
                 "Delete it to start again."
             )
         self.history.extend(run.epochs)
-        if run.current is not None:
-            run = self._continue(run, prepare, limit, trial)
+        try:
+            if run.has_diverged:
+                raise diverged(len(run.epochs) + 1)
+            if run.current is not None:
+                run = self._continue(run, prepare, limit, trial)
+        except DivergenceError:
+            self._ended.append(Run(name, run.epochs, State({}, {}), None, has_diverged=True))
+            raise
         if self.checkpoints:  # a copy, since the algorithm may alter its outcome
             self._ended.append(run._replace(kept=run.kept.map(np.copy)))
             if not self.resumed:
@@ -179,8 +186,8 @@ class Driver:
         return step, Epoch(name, number, limit, seconds, step.train, validation, test)
 
 
-def diverged(epoch: int) -> TrainingError:
-    return TrainingError(
+def diverged(epoch: int) -> DivergenceError:
+    return DivergenceError(
         f"Training diverged in epoch {epoch}, so there is no model. "
         "Lower learning_rate (--learning-rate), or leave it at its default."
     )

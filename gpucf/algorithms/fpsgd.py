@@ -15,7 +15,7 @@ from gpucf.algorithms.fpsgd_trainer import FactorTrainer
 from gpucf.algorithms.fpsgd_units import model_intercept, to_model_units
 from gpucf.algorithms.job import Fitted, Job
 from gpucf.algorithms.metrics import badness
-from gpucf.errors import TrainingError
+from gpucf.errors import DivergenceError
 from gpucf.options import FPSGDOptions
 
 log = logging.getLogger("gpucf")
@@ -87,7 +87,7 @@ def _climb(
             break
         try:
             rival = run(settings)
-        except TrainingError:
+        except DivergenceError:
             log.info("The %s settings diverged, and are not used.", settings.name)
             break
         if not _clearly_better(rival.kept, kept):

@@ -100,7 +100,12 @@ class CheckpointFile:
                     arrays |= prefixed(f"{number}.{role}.users", streams)
                     arrays |= prefixed(f"{number}.{role}.shared", state.shared)
         facts = [
-            {"ended": run.current is None, "epochs": list(map(dataclasses.asdict, run.epochs))}
+            {
+                "name": run.name,
+                "ended": run.current is None,
+                "diverged": run.has_diverged,
+                "epochs": list(map(dataclasses.asdict, run.epochs)),
+            }
             for run in runs
         ]
         write_together(self.path, KIND, self._job | {"runs": facts}, arrays, self._comm)
@@ -138,7 +143,8 @@ class CheckpointFile:
         for number, facts in enumerate(header["runs"]):
             epochs = [Epoch(**epoch) for epoch in facts["epochs"]]
             current = None if facts["ended"] else state(f"{number}.current")
-            runs.append(Run(epochs[0].phase, epochs, state(f"{number}.kept"), current))
+            kept = state(f"{number}.kept")
+            runs.append(Run(facts["name"], epochs, kept, current, facts["diverged"]))
         return runs
 
     def _refuse_changes(

@@ -3,6 +3,7 @@ import signal
 import numpy as np
 import pytest
 
+from gpucf.algorithms.driver import Driver, diverged
 from gpucf.errors import ModelFileError, OptionError, OutputError, TrainingError
 from tests.planted import planted
 from tests.ranks.models import SMALL, assert_same_model, small
@@ -148,3 +149,35 @@ def test_sigterm_saves_at_once_and_the_handler_is_given_back(path, moment):
     resumed, ran = train(1, epochs=4, checkpoint=path)
     assert ran == 4 - moment
     assert_same_model(resumed, train(1, epochs=4)[0])
+
+
+def test_sigterm_in_a_later_trial_is_not_taken_for_divergence(path):
+    phases = {}
+
+    def preempt(epoch):
+        phases[epoch.phase] = None
+        if len(phases) == 2:
+            signal.raise_signal(signal.SIGTERM)
+
+    with pytest.raises(TrainingError, match=r"SIGTERM after trial \S+ epoch 1\."):
+        small(checkpoint=path).fit(TRAIN, on_epoch=preempt)
+    assert len(phases) == 2
+    assert_same_model(train(1, checkpoint=path)[0], train(1)[0])
+
+
+def test_a_trial_that_diverged_is_passed_over_again(path, monkeypatch, caplog):
+    run_epoch = Driver._run_epoch
+
+    def diverge(driver, name, phase, number, limit):
+        if name.startswith("trial ") and number == 2:
+            raise diverged(number)
+        return run_epoch(driver, name, phase, number, limit)
+
+    monkeypatch.setattr(Driver, "_run_epoch", diverge)
+    with caplog.at_level("INFO", "gpucf"):
+        unbroken, epochs = train(1)
+    assert "diverged" in caplog.text
+    crash(1, crash_at=epochs, checkpoint=path)
+    resumed, ran = train(1, checkpoint=path)
+    assert ran == 1 and without_times(resumed.history) == without_times(unbroken.history)
+    assert_same_model(resumed, unbroken)
