@@ -55,7 +55,7 @@ class Bench:
     ) -> float | None:
         """Returns how many times better ours is. More is better where the unit ends in "/s"."""
         result = {"section": self._section, "measure": measure, "unit": unit, "gpucf": ours}
-        line, ratio = f"  {measure:<52}{ours:>11,.4g} {unit:<7}", None
+        line, ratio = f"  {measure:<52}{ours:>11,.4g} {unit:<9}", None
         if theirs is not None:
             ratio = ours / theirs if unit.endswith("/s") else theirs / ours
             result |= {"peer": peer, "theirs": theirs, "ratio": ratio}

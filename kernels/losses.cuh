@@ -48,16 +48,12 @@ __device__ inline Fit squared_hinge(float score, float value) {
   return {limited(value * gap), 0.5f * gap * gap};
 }
 
-// The ranking loss of a clicked item against drawn ones. Turns their scores into slopes.
-template <int Count>
-__device__ inline float softmax(float (&scores)[Count]) {
-  const float clicked = scores[0];
-  float top = clicked, total = 0.f;
-#pragma unroll
-  for (int m = 1; m < Count; m++) top = fmaxf(top, scores[m]);
-#pragma unroll
-  for (int m = 0; m < Count; m++) total += scores[m] = __expf(scores[m] - top);
-#pragma unroll
-  for (int m = 0; m < Count; m++) scores[m] = (m == 0) - __fdividef(scores[m], total);
-  return __logf(total) + top - clicked;
+// The ranking loss of a clicked item, whose score comes first, against three drawn ones.
+// `chance`, in [0, 1), picks the `rival` among those, from 1 to 3.
+__device__ inline Fit softmax(const float (&scores)[4], float chance, int& rival) {
+  const float top = fmaxf(fmaxf(scores[0], scores[1]), fmaxf(scores[2], scores[3]));
+  const float one = __expf(scores[1] - top), two = one + __expf(scores[2] - top);
+  const float against = two + __expf(scores[3] - top), total = against + __expf(scores[0] - top);
+  rival = 1 + (chance * against > one) + (chance * against > two);
+  return {__fdividef(against, total), __logf(total) + top - scores[0]};
 }

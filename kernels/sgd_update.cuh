@@ -97,18 +97,21 @@ __device__ inline void descend(User& user, const User& scored, const Item& item,
 // `entry` is four 16-bit slots, from the low bits up: the clicked item's, then the negatives'.
 __device__ inline void update(User& user, uint2 entry, bool active, const Tile& tile,
                               const Step& step, Tally& tally) {
-  const uint32 slots[] = {entry.x & 0xffff, entry.x >> 16, entry.y & 0xffff, entry.y >> 16};
-  float slopes[4];
+  const uint64 slots = (uint64)entry.y << 32 | entry.x;
+  const auto member = [&](int m) { return read_item(tile, slots >> 16 * m & 0xffff, step); };
+  float scores[4];
 #pragma unroll
-  for (int m = 0; m < 4; m++) slopes[m] = score(user, read_item(tile, slots[m], step), step);
+  for (int m = 0; m < 4; m++) scores[m] = score(user, member(m), step);
   if (!active) return;
-  const float loss = softmax(slopes);
-  if (group_lane() == 0) tally.loss += loss;
+  // Every lane of the group holds the same bits of a score, so all pick the same rival.
+  const float chance = below(draw(slots, __float_as_uint(scores[0])), 1 << 16) * (1.f / (1 << 16));
+  int rival;
+  const Fit fit = softmax(scores, chance, rival);
+  if (group_lane() == 0) tally.loss += fit.loss;
   const User scored = user;
-#pragma unroll
-  for (int m = 0; m < 4; m++) {  // four rows would not fit in registers, so they are read again
-    descend(user, scored, read_item(tile, slots[m], step), slopes[m], tile, step, tally);
-  }
+  // Four rows would not fit in registers, so these two are read again.
+  descend(user, scored, member(0), fit.slope, tile, step, tally);
+  descend(user, scored, member(rival), -fit.slope, tile, step, tally);
 }
 #else
 // `entry` is the item's slot (x) and the bits of the value (y).

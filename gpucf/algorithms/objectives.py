@@ -42,7 +42,7 @@ OBJECTIVES = {
         "clicks",
         (),
         rate=0.2,
-        penalty=0.014,
+        penalty=0.021,
         prior=0,
         bias_pace=0.1,
         warm_up=40,

@@ -35,10 +35,12 @@ class UpdateRule:
     own item stripe, by `Layout.draw_weights` and with replacement, and scores all 1 + NEGATIVES:
 
         loss = -log softmax(scores)[0]
-        slopes = (1, 0, 0, 0) - softmax(scores)
+        slope = 1 - softmax(scores)[0]
 
-    Each of those is then applied as above, as if it were a rating of its own. An item stripe
-    keeps to at least LEAST_RANKING_STRIPE items where its part has so many.
+    One negative is picked as the rival, by its share of that slope. The clicked item is updated
+    with slope and the rival with -slope, each as a rating of its own. On average that is the whole
+    gradient, and it writes half as many rows. An item stripe keeps to at least
+    LEAST_RANKING_STRIPE items where its part has so many.
     """
 
     factors: int

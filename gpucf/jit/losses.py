@@ -9,14 +9,13 @@ import math
 import numpy as np
 
 from gpucf.jit.compiler import helper
-from gpucf.jit.vectors import exp, lane, load, maximum, minimum, store
+from gpucf.jit.vectors import exp, lane, load, maximum, minimum
 
 Real = np.float32
 ZERO, HALF, ONE = Real(0), Real(0.5), Real(1)
 SLOPE_LIMIT = Real(8)  # values are standardised, so only a wild outlier pulls this hard
 KL_FLOOR = Real(1e-3)  # of the mean value
 LEAD_LIMIT = Real(40)  # of one score over another; past it, the odds are settled
-CLICKED = np.array([1, 0, 0, 0], Real)
 
 
 @helper
@@ -63,19 +62,17 @@ def squared_hinge(score: Real, value: Real) -> tuple[Real, Real]:
 
 
 @helper
-def softmax(scores: np.ndarray, count: int) -> Real:
-    """The ranking loss. Of each 4 scores, the first is a clicked item's and the rest are drawn.
+def softmax(scores: np.ndarray, first: int, chance: Real) -> tuple[Real, int, Real]:
+    """The ranking loss of 4 scores: a clicked item's at `first`, then those of drawn ones.
 
-    Turns the first `count`, at most 16, into slopes, and returns their summed loss.
+    Returns the slope, the rival (1 to 3) that `chance` in [0, 1) picks, and exp(loss).
     """
-    product = 1.0  # so that one logarithm serves them all
-    for first in range(0, count, 4):
-        leads = load(scores, first, 4) - scores[np.uint64(first)]
-        odds = exp(maximum(minimum(leads, LEAD_LIMIT), -LEAD_LIMIT))
-        total = (lane(odds, 0) + lane(odds, 2)) + (lane(odds, 1) + lane(odds, 3))
-        store(scores, first, load(CLICKED, 0, 4) - odds * (ONE / total))
-        product *= total
-    return Real(np.log(product))
+    leads = load(scores, first, 4) - scores[np.uint64(first)]
+    odds = exp(maximum(minimum(leads, LEAD_LIMIT), -LEAD_LIMIT))
+    one, two = lane(odds, 1), lane(odds, 1) + lane(odds, 2)
+    against = two + lane(odds, 3)
+    rival = 1 + (chance * against > one) + (chance * against > two)
+    return against / (ONE + against), rival, ONE + against
 
 
 LOSSES = {

@@ -8,7 +8,6 @@ from gpucf.algorithms.fpsgd_settings import BIAS_SHRINKAGE
 from gpucf.algorithms.fpsgd_units import popularity_biases
 from gpucf.algorithms.objectives import OBJECTIVES, check_fit_for_loss, draw_weights
 from gpucf.backends.cpu.fold_in import Examples, fold_in_kernel
-from gpucf.backends.fpsgd_protocol import NEGATIVES
 from gpucf.data.matrix import balanced_cuts
 from gpucf.models.hooks import FoldIn
 from gpucf.models.knowledge import Knowledge
@@ -118,6 +117,6 @@ def _freedoms(knowledge: Knowledge, batch: FoldIn, typical: np.ndarray) -> np.nd
     shrinkage = BIAS_SHRINKAGE * getattr(knowledge.baseline, f"{batch.side}_shrinkage")
     bias_freedom = details["biases"] / (shrinkage + objective.curvature * old)
     if details["loss"] == "bpr":
-        precision = PAIRS_PER_CLICK * (precision + NEGATIVES * penalty * counts)
+        precision = PAIRS_PER_CLICK * (precision + penalty * counts)
         bias_freedom = np.zeros_like(precision)
     return np.stack([1 / precision, bias_freedom], axis=1).astype(np.float32)

@@ -1,5 +1,7 @@
 """The SGD kernel of every back end against the float64 reference."""
 
+import itertools
+
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -166,6 +168,24 @@ def test_negatives_are_drawn_by_weight(backend):
     problem.train(Pace(0.0, 1e-5, NO_DECAY, NO_DECAY, 0.0, key=1))
     pushes = np.roll(problem.found[1][1][:, 0], -probe.triples[0][1])
     np.testing.assert_allclose(pushes / pushes[0], [1, -0.25, -0.75, 0], atol=0.02)
+
+
+def test_the_rival_is_picked_by_its_share_of_the_gradient(backend):
+    rated = np.zeros((6000, 3), bool)
+    rated[:, 0] = True
+    probe = Problem(backend, UpdateRule(FACTORS, "bpr"), rated, np.ones(6000))
+    clicked = probe.triples[0][1]
+    problem = Problem(
+        backend, probe.rule, rated, np.ones(6000), weights=np.roll([0, 1, 1], clicked)
+    )
+    problem.expected[0][0][:] *= 1e-3
+    problem.expected[1][1][:, 0] = biases = np.roll([0.0, -1.0, 1.0], clicked)
+    problem.train(Pace(0.0, 1e-5, NO_DECAY, NO_DECAY, 0.0, key=1))
+    expected = np.zeros(3)
+    for drawn in itertools.product(np.flatnonzero(biases), repeat=NEGATIVES):
+        members = [clicked, *drawn]
+        expected += np.bincount(members, np.eye(4)[0] - softmax(biases[members]), 3) / 2**NEGATIVES
+    np.testing.assert_allclose((problem.found[1][1][:, 0] - biases) / 0.06, expected, atol=0.03)
 
 
 def test_scores_and_the_random_start(backend):

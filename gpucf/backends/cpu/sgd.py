@@ -109,11 +109,25 @@ def _group_update(width: int, group: int, has_l1: bool, non_negative: bool) -> C
     return update
 
 
+@helper
+def _pick_rivals(drawn: np.ndarray, first: int, last: int, scratch: np.ndarray) -> np.float32:
+    """Turn each group's scores into two slopes, and move its rival up beside the clicked item."""
+    product = 1.0  # so that one logarithm serves the whole batch
+    for n in range(first, last, 1 + NEGATIVES):
+        chance = np.float32(drawn[uint64(4 * n + 2)]) * np.float32(2**-16)
+        slope, rival, odds = softmax(scratch, n - first, chance)
+        scratch[uint64(n - first)], scratch[uint64(n - first + 1)] = slope, -slope
+        drawn[uint64(4 * (n + 1) + 1)] = drawn[uint64(4 * (n + rival) + 1)]
+        product *= odds
+    return np.float32(np.log(product))
+
+
 def walker(width: int, group: int, loss: str, *constraints: bool) -> Callable[..., Any]:
     """Trains on a run of records in which every `group` consecutive ones share a user."""
     ranking = loss == "bpr"
-    loss_of = softmax if ranking else LOSSES[loss]
-    update = _group_update(width, group, *constraints)
+    loss_of: Any = _pick_rivals if ranking else LOSSES[loss]
+    updated = 2 if ranking else group
+    update = _group_update(width, updated, *constraints)
 
     @helper
     def walk(records: Records, start: int, end: int, rows: Rows, rates: Rates, scratch: Any) -> Any:
@@ -136,7 +150,7 @@ def walker(width: int, group: int, loss: str, *constraints: bool) -> Callable[..
                         scratch[uint64(slot + member)], cost = loss_of(score, value)
                         batch_total += cost
             if ranking:
-                batch_total = loss_of(scratch, last - first)
+                batch_total = loss_of(records.rows, first, last, scratch)
             total += float(batch_total)
             for n in range(first, last, group):
                 user = np.int64(records.rows[uint64(4 * (n + LOOKAHEAD))])
@@ -146,8 +160,8 @@ def walker(width: int, group: int, loss: str, *constraints: bool) -> Callable[..
                     prefetch(q, item * width, width)
                     prefetch(item_terms, 2 * item, 1)
                 user = np.int64(records.rows[uint64(4 * n)])
-                items = several(records.rows, 4 * n + 1, 4, group)
-                update(rows, user, items, load(scratch, n - first, group), rates, scratch)
+                items = several(records.rows, 4 * n + 1, 4, updated)
+                update(rows, user, items, load(scratch, n - first, updated), rates, scratch)
         return total
 
     return walk
@@ -157,16 +171,18 @@ def walker(width: int, group: int, loss: str, *constraints: bool) -> Callable[..
 def _draw_negatives(
     records: Records, start: int, end: int, pool: Any, key: int, drawn: Any
 ) -> None:
-    """Write each record to `drawn` as a group: the clicked item, then its negatives."""
+    """Write each record to `drawn` as a group: the clicked item, then its negatives.
+
+    Only the first names the user. In place of a value, it has 16 random bits to pick the rival.
+    """
     for n in range(start, end):
-        for member in range(1 + NEGATIVES):
-            place = 4 * ((n - start) * (1 + NEGATIVES) + member)
-            drawn[uint64(place)] = records.rows[uint64(4 * n)]
-            if member:
-                word = draw(key, n * NEGATIVES + member)
-                drawn[uint64(place + 1)] = pool[uint64(below(word, len(pool)))]
-            else:
-                drawn[uint64(place + 1)] = records.rows[uint64(4 * n + 1)]
+        place = 4 * (1 + NEGATIVES) * (n - start)
+        drawn[uint64(place)] = records.rows[uint64(4 * n)]
+        drawn[uint64(place + 1)] = records.rows[uint64(4 * n + 1)]
+        for member in range(1, 1 + NEGATIVES):
+            word = draw(key, n * NEGATIVES + member)
+            drawn[uint64(place + 4 * member + 1)] = pool[uint64(below(word, len(pool)))]
+        drawn[uint64(place + 2)] = word & uint64(0xFFFF)
 
 
 @cache
