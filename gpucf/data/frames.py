@@ -2,9 +2,24 @@
 
 from typing import Any
 
-from gpucf.data.roles import table_roles
+from gpucf.data.roles import adds_role, table_roles
 from gpucf.errors import DataError
 from gpucf.read_options import Columns
+
+
+def _with_index(frame: Any, columns: Columns | None) -> Any:
+    """pandas keeps ids in the index after groupby or pivot. They go last, so positions hold."""
+    if not (hasattr(frame, "reset_index") and hasattr(frame, "columns")):
+        return frame
+    names = [str(label) for label in frame.columns]
+    levels = {
+        name: frame.index.get_level_values(at)
+        for at, name in enumerate(frame.index.names)
+        if isinstance(name, str)
+        and name not in names
+        and (name in (columns or ()) or adds_role(name, names))
+    }
+    return frame.assign(**levels) if levels else frame
 
 
 def frame_columns(frame: Any, columns: Columns | None) -> tuple[list[Any], str]:
@@ -12,7 +27,7 @@ def frame_columns(frame: Any, columns: Columns | None) -> tuple[list[Any], str]:
     import narwhals
 
     try:
-        table = narwhals.from_native(frame)
+        table = narwhals.from_native(_with_index(frame, columns))
     except TypeError:
         raise DataError(
             f"from_frame needs a pandas, Polars or Arrow table, not a {type(frame).__name__}. "

@@ -86,6 +86,10 @@ def roles_named(names: Sequence[str]) -> int:
     return sum(bool(_matches(role, names)) for role in _NAMES)
 
 
+def adds_role(name: str, names: Sequence[str]) -> bool:
+    return roles_named([*names, name]) > roles_named(names)
+
+
 def best_named(role: str, names: Sequence[str]) -> list[int]:
     """As `_matches`, but movie_id wins over movie_title."""
     found = _matches(role, names)
@@ -141,6 +145,11 @@ def roles_by_name(place: str, names: Sequence[str], pairs_only: bool) -> Roles:
 
 def _is_index(name: str, is_first: bool) -> bool:
     return bool(_INDEX.fullmatch(_plain(name))) or (is_first and _plain(name) == "id")
+
+
+def is_unnamed(name: str) -> bool:
+    """What pandas, Polars, R, Spark and NumPy call a column that has no name."""
+    return bool(re.fullmatch(r"(f|column_?|_c|arr_|V|X)?\d", name, re.I))
 
 
 def find_name(wanted: str | int, names: Sequence[str]) -> list[int]:
@@ -202,7 +211,9 @@ def table_roles(
     """For tables whose columns always have names, even if only 0, 1, 2."""
     if columns is not None:
         return roles_as_given(place, columns, names, len(names), pairs_only)
-    unnamed = all(re.fullmatch(r"(f|column_?|_c|arr_|V)?\d", name) for name in names)
+    if names and names[-1] == "__index_level_0__":  # pandas saves the index of a filtered frame
+        names = names[:-1]
+    unnamed = all(map(is_unnamed, names))
     numbers = [name[-1:] for name in names]
     if unnamed and numbers in (["0", "1"], ["1", "2"], ["0", "1", "2"], ["1", "2", "3"]):
         return Roles(0, 1, 2 if len(names) == 3 and not pairs_only else None)
