@@ -50,6 +50,13 @@ SAME = {
     "one unknown name": "gadget,customer,stars\n" + lines("{i},{u},{r}"),
     "MovieLens 100K": lines("{u}\t{i}\t{r}\t88125094{n}"),
     "MovieLens 1M": lines("{u}::{i}::{r}::97830076{n}"),
+    "psql": " user | item | rating\n------+------+---\n" + lines(" {u} | {i} | {r}") + "(6 rows)\n",
+    "mysql": "+---+\n| user | item | rating |\n+---+\n" + lines("| {u} | {i} | {r} |") + "+---+\n",
+    "Markdown": "| user | item | rating |\n|---|:--|--:|\n" + lines("| {u} | {i} | {r} |"),
+    "sqlcmd": HEADER + "----,----,------\n" + BODY + "\n(6 rows affected)\n",
+    "Spark's quotes": "user,text,item,rating\n" + lines('{u},"a \\"b\\", c",{i},{r}'),
+    "reviews with hashtags": "user,item,text,rating\n" + lines('{u},{i},"a\n\n#b",{r}'),
+    "long reviews": "user,item,text,rating\n" + lines('{u},{i},"' + "so good\n" * 70 + '",{r}'),
     "a comment column": lines("{u},{i},{r},I give it 3 of 5"),
 }
 
@@ -86,6 +93,14 @@ REFUSED = {
     lines("{u},{r},,{r}"): "--columns",
     "user,Alien,Brazil,Casablanca\n" + lines("{u},{r},,1"): "wide matrix",
     "userId,10,20\n" + lines("{u},{r},1"): "wide matrix",
+    "kunde,artikel\n" + lines("u{u},i{i}"): "--header",
+    lines("{u},{i},2024010{u}"): "more like a time",
+    lines("{n},{u},{i}"): "numbers the rows",
+    lines("{n},{u},{i},96498270{n}"): "numbers the rows",
+    lines("{n},{u},{i},{r},96498270{n}"): "could be in any order",
+    lines("{u},{i},252037{n},view,96498270{n}"): "may be an id",
+    lines("B00000000{n},A3NHUQ33CFH3V{u},{r},96498270{n}"): "products before",
+    lines("u{u} film{i} {r}") + "ann Apollo 13 5\n": "line 7: .*holds a space",
     '{"user": 1, "item": 2}\n': "JSON",
     "1,2," + "9" * 3 * LONGEST_LINE: "the limit",
 }
@@ -137,6 +152,15 @@ def test_a_late_bad_line_is_named_or_skipped(read, small_blocks, caplog, line):
 def test_a_late_surprise_is_kept(read, small_blocks, line, row):
     found = triples(read(f"{LONG}{line}\n"))
     assert row in found and len(found) == len(MANY) + 1
+
+
+def test_true_and_false_are_ratings(read):
+    assert triples(read(HEADER + "1,2,True\n1,3,FALSE\n")) == [(1, 2, 1), (1, 3, 0)]
+
+
+def test_typed_names_among_spaces_and_tabs(read):
+    found = triples(read("ann heat 5\nbob  heat\t4\ncy up 3\n"))
+    assert found == [("ann", "heat", 5), ("bob", "heat", 4), ("cy", "up", 3)]
 
 
 def test_a_column_that_every_later_line_gains(read, small_blocks):

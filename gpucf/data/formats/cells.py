@@ -4,7 +4,9 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from decimal import Decimal
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -22,6 +24,11 @@ _GROUPED = {
     "comma": re.compile(r"[+-]?[1-9]\d{0,2}([. '\xa0\u202f]\d{3})+(,\d*)?"),
 }
 _DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}\b|\d{4}-\d\d-\d\dT")
+# What database shells and Markdown draw around a table: rules, and a count of its rows.
+_BORDER = re.compile(
+    r"([-+|](?=.*--)[-+|,;:\s]*|\(\d+ rows?( affected)?\)|\d+ rows? (in set \(.*\)|selected\.))\s*"
+)
+_TRUTH = {"true": 1.0, "false": 0.0}
 
 
 class Record(NamedTuple):
@@ -34,7 +41,7 @@ def split_lines(text: str) -> list[str]:
 
 
 def records(lines: list[str], separator: str) -> Iterator[Record]:
-    """The records that are not blank, with their cells trimmed."""
+    """The records that are neither blank nor a table's border, with their cells trimmed."""
     if csv.field_size_limit() < LONGEST_LINE:
         csv.field_size_limit(LONGEST_LINE)
     delimiter = UNIT if separator == "::" else separator
@@ -45,21 +52,28 @@ def records(lines: list[str], separator: str) -> Iterator[Record]:
             return line.replace("\t", " ").strip() + "\n"
         return line.replace("::", UNIT) if separator == "::" else line
 
+    parse = partial(csv.reader, delimiter=delimiter, skipinitialspace=True, strict=True)
+
+    def misquoted(line: str) -> list[str] | None:
+        if '\\"' in line:  # Spark and MySQL put a backslash before a quote within quotes
+            with suppress(csv.Error):
+                return next(parse([line], escapechar="\\"))
+        # Files with these separators are often written with no quoting at all.
+        return line.split(delimiter) if separator in ("\t", "|", "::") else None
+
     start = 0
     while start < len(lines):
-        rest = (prepared(lines[at]) for at in range(start, len(lines)))
-        reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
+        reader = parse(prepared(lines[at]) for at in range(start, len(lines)))
         base = start
         try:
             for row in reader:
                 cells = [cell.strip() for cell in row]
-                if any(cells):
+                if any(cells) and not _BORDER.fullmatch(lines[start]):
                     yield Record(start, cells)
                 start = base + reader.line_num
         except csv.Error:
-            # Files with these separators are often written with no quoting at all.
-            literal = [cell.strip() for cell in prepared(lines[start]).split(delimiter)]
-            yield Record(start, literal if separator in ("\t", "|", "::") else None)
+            found = misquoted(prepared(lines[start]))
+            yield Record(start, found and [cell.strip() for cell in found])
             start += 1
 
 
@@ -90,6 +104,8 @@ def is_date(text: str) -> bool:
 
 def rating_of(text: str, decimal: str | None, stated: bool) -> float:
     """`decimal` is the file's mark, if known; `stated`, whether the user gave it."""
+    if text.lower() in _TRUTH:
+        return _TRUTH[text.lower()]
     found = readings(text)
     # 1.234 is plain unless the file has decimal commas; 1,234 is plain only if it has.
     is_plain = stated or ("," in text) == (decimal == "comma")

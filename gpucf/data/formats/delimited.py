@@ -174,6 +174,12 @@ class BlockParser:
                 raise ValueError(problem)
         if any(at in layout.integers and not cell.is_number(cells[at]) for at in range(len(cells))):
             raise ValueError(f"{problem}; quote any text that holds the separator")
+        # In "ann Apollo 13 5", a space within a name has moved the rating along.
+        named = not {roles.user, roles.item} <= layout.integers
+        if layout.separator == " " and named and roles.value is not None:
+            moved = cells[roles.value + len(cells) - layout.width]
+            if re.fullmatch(r"-?(\d|10)([.,]\d+)?", moved):
+                raise ValueError(f"{problem}; quote any text that holds a space")
         if layout.separator == "," and roles.value is not None:
             rating = ",".join(cells[roles.value : roles.value + 2])
             if re.fullmatch(r"-?\d+,(5|50|25|75)", rating):

@@ -9,6 +9,7 @@ from gpucf.data.formats.sample import (
     Rows,
     body_of,
     column_of,
+    mostly,
     numeric_columns,
     usual_width,
 )
@@ -106,9 +107,14 @@ def _is_header(name: str, row: list[str], below: Rows, separator: str) -> bool:
         unclear &= separator == " "
     else:
         words = all(re.search(r"[^\W\d]", cell) and cell not in MISSING for cell in row[1:3])
-        if not numeric:
-            return bool(roles_named([cell for cell in row if len(cell) > 1])) and not recurs
-        return words and not recurs and not any(c.lower() in ("inf", "-inf") for c in row)
+        if numeric:
+            return words and not recurs and not any(c.lower() in ("inf", "-inf") for c in row)
+        if roles_named([cell for cell in row if len(cell) > 1]):
+            return not recurs
+        # Plain words above ids such as u17 are probably names in another language.
+        digit = re.compile(r"\d").search
+        unclear = not any(map(digit, row)) and len(below) >= 3
+        unclear &= any(mostly(digit, column_of(below, at), 1) for at in (0, 1))
     if unclear:
         raise DataError(
             f"{name} starts with {shown(separator.join(row))}, which may be a header or a rating. "

@@ -5,7 +5,7 @@ Nothing learnt here is trusted later: a line that does not fit is kept whole or 
 
 import re
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import accumulate, islice
 
 from gpucf.data.formats.cells import FLOAT_ID, MISSING, is_date, is_number, readings
 from gpucf.data.formats.header import find_header, uncommented
@@ -22,6 +22,7 @@ from gpucf.data.formats.separator import SEPARATORS, find_separator
 from gpucf.data.roles import (
     ASK,
     Roles,
+    is_unnamed,
     refuse_wide,
     roles_as_given,
     roles_by_name,
@@ -29,6 +30,9 @@ from gpucf.data.roles import (
 from gpucf.errors import DataError
 
 SAMPLE = 200
+_LARGEST_SCALE = 100  # a larger number may be a count, but also an id
+_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
+_ASIN, _REVIEWER = re.compile(r"B0[0-9A-Z]{8}|\d{9}[\dX]"), re.compile(r"A[0-9A-Z]{9,27}")
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,9 @@ class Layout:
 
 
 def _is_time(cells: list[str]) -> bool:
-    return mostly(lambda cell: is_date(cell) or readings(cell).get("point", 0) >= 1e8, cells)
+    return mostly(_COMPACT_DATE.fullmatch, cells) or mostly(
+        lambda cell: is_date(cell) or readings(cell).get("point", 0) >= 1e8, cells
+    )
 
 
 def _counts_up(cells: list[str]) -> bool:
@@ -67,7 +73,7 @@ def _roles_by_position(name: str, rows: Rows, width: int, pairs_only: bool) -> R
     timed = width >= 4 and _is_time(fourth)
     if width >= 4 and not timed:
         rest = [cell for row in rows[:20] for cell in row[1:50] if cell and cell not in MISSING]
-        if width > 4 and mostly(is_number, rest, 0.95):
+        if width > 4 and mostly(is_number, rest, 0.95) and not _is_time(column_of(rows, width - 1)):
             raise refuse_wide(name, width)
         if mostly(is_number, fourth):
             ratings, later = ([readings(c).get("point", 0) for c in cs] for cs in (third, fourth))
@@ -79,6 +85,8 @@ def _roles_by_position(name: str, rows: Rows, width: int, pairs_only: bool) -> R
         fractions = [cell for cell in cells if re.fullmatch(r"-?\d{1,3}[.,]\d*[1-9]0*", cell)]
         if (fractions and mostly(is_number, cells, 1)) or mostly(is_date, cells):
             raise unclear(f"column {at + 1} holds {shown((fractions or cells)[0])}, unlike an id")
+    if mostly(_ASIN.fullmatch, first) and mostly(_REVIEWER.fullmatch, second):
+        raise unclear("it seems to give Amazon's products before their reviewers")
     if pairs_only or width == 2:
         return Roles(0, 1)
     if width == 3 and mostly(is_date, third):
@@ -87,6 +95,12 @@ def _roles_by_position(name: str, rows: Rows, width: int, pairs_only: bool) -> R
         raise unclear(f"column 3 holds {shown(third[0])}, more like a time than a rating")
     if len(third) > 1 and not any(map(is_number, third)):
         raise unclear(f"column 3 holds {shown(third[0])}, which is no rating")
+    large = [cell for cell in third if readings(cell).get("point", 0) > _LARGEST_SCALE]
+    if large and all(map(str.isdecimal, third)):
+        if _counts_up(first) and len(first) >= 5:
+            raise unclear("column 1 numbers the rows, unlike a user")
+        if width > 3 + timed:
+            raise unclear(f"column 3 of {width} holds {shown(large[0])}, which may be an id")
     return Roles(0, 1, 2, 3 if timed else None)
 
 
@@ -120,7 +134,7 @@ def _find_roles(name: str, data: Rows, names: tuple[str, ...] | None, request: R
         roles = roles_as_given(name, columns, names, width, pairs_only)
         if not names and len(columns) == 3 and roles == Roles(0, 1, 2):
             roles = replace(roles, time=3 if _is_time(column_of(data, 3)) else None)
-    elif names is None or all(re.fullmatch(r"(V|_c|column_?)?\d", n) for n in names if n):
+    elif names is None or all(map(is_unnamed, filter(None, names))):
         index = int(names is not None and not names[0])  # a first column with no name
         rows = [row[index:] for row in data]
         found = _roles_by_position(name, rows, _width_of(data) - index, pairs_only)
@@ -133,19 +147,23 @@ def _find_roles(name: str, data: Rows, names: tuple[str, ...] | None, request: R
     return roles
 
 
+def _sample(lines: list[str]) -> list[str]:
+    """The first lines, not cut off within a quoted text of several lines."""
+    filled = (at for at, line in enumerate(lines) if line.strip() and not REMARK.match(line))
+    end = max(islice(filled, SAMPLE), default=SAMPLE) + 1
+    quotes = list(accumulate(line.count('"') for line in lines[: end + SAMPLE]))
+    return lines[: next((at + 1 for at in range(end - 1, len(quotes)) if not quotes[at] % 2), end)]
+
+
 def find_layout(name: str, lines: list[str], request: Request) -> Layout | None:
     """None for a file with no data. `lines` are its first ones, with their line ends."""
     options = request.options
-    filled = (at for at, line in enumerate(lines) if line.strip() and not REMARK.match(line))
-    sampled = list(islice(filled, SAMPLE))
     if not "".join(lines).strip("\ufeff \t\r\n"):
         return None
-    lines = lines[: sampled[-1] + 1 if sampled else SAMPLE]
+    lines = _sample(lines)
     if re.match(r'\ufeff?\s*(\[\s*)?\{\s*"|\ufeff?\s*(\[\s*\[|<[?!]|<html)', "".join(lines[:5])):
         raise DataError(f"{name} is JSON, XML or HTML. Export it as CSV or Parquet.")
-    separator = options.separator or find_separator(
-        name, [lines[at] for at in range(len(lines)) if not REMARK.match(lines[at])] or lines
-    )
+    separator = options.separator or find_separator(name, lines)
     numbers, rows = rows_of(lines, separator)
     header, start = find_header(name, rows, separator, request)
     data = [row for row in rows[start:] if not REMARK.match(row[0])] or rows[start:]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpucf.data.formats.cells import is_number
 from gpucf.data.formats.jobs import shown
-from gpucf.data.formats.sample import body_of, numeric_columns, rows_of, usual_width
+from gpucf.data.formats.sample import REMARK, body_of, numeric_columns, rows_of, usual_width
 from gpucf.data.roles import roles_named
 from gpucf.errors import DataError
 
@@ -30,6 +30,7 @@ class _Reading:
 
     def __post_init__(self) -> None:
         rows = rows_of(self.lines, self.mark)[1]
+        rows = [row for row in rows if not REMARK.match(row[0])] or rows
         self.body = body_of(rows)
         self.width = usual_width(self.body)
         self.fits = 2 * sum(len(row) > 1 for row in self.body) >= len(self.body) > 0
@@ -66,7 +67,8 @@ def _blanks_win(name: str, blanks: _Reading, other: _Reading) -> bool:
     cells = [cell for row in blanks.body for cell in row]
     if other.mark == "\t":
         ragged = any(not cell or " " in cell for row in other.body for cell in row[:3])
-        return ragged and blanks.is_even and blanks.width in (3, 4) and all(map(is_number, cells))
+        is_plain = all(map(is_number, cells)) or (blanks.is_table and not other.is_even)
+        return ragged and blanks.is_even and blanks.width in (3, 4) and is_plain
     if blanks.is_named != other.is_named:
         return blanks.is_named
     if other.mark == "," and blanks.width >= 3:
