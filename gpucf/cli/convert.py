@@ -63,4 +63,5 @@ def run(arguments: argparse.Namespace) -> None:
         raise OptionError(f"Ratings become Parquet: the output must end in .parquet, not {output}.")
     ratings = read_ratings(inputs, threads=threads, **reading)
     write_parquet(ratings, output)
-    log.info("Wrote %s ratings to %s.", f"{len(ratings):,}", output)
+    noun = "ratings" if ratings.has_values else "clicks"
+    log.info("Wrote %s %s to %s.", f"{len(ratings):,}", noun, output)

@@ -187,6 +187,26 @@ def test_quotes_in_a_file_without_quoting_stay(read):
     assert triples(read(lines("{u}\t{i}\t{r}", rows))) == rows
 
 
+@pytest.mark.parametrize("separator", ["\t", "|", "::"])
+@pytest.mark.parametrize("last", ['a 12"\tx', 'x\ta 12"'])
+def test_two_stray_quotes_swallow_no_lines(read, separator, last):
+    content = f'user\titem\trating\ta\tb\n1\t2\t3\t"Great\tx\n2\t2\t4\tx\tx\n3\t2\t5\t{last}\n'
+    assert triples(read(content.replace("\t", separator))) == [(1, 2, 3), (2, 2, 4), (3, 2, 5)]
+
+
+def test_a_quoted_text_among_tabs_may_have_several_lines(read):
+    content = "user\titem\ttext\trating\ttime\n" + lines('{u}\t{i}\t"a\nb"\t{r}\t9')
+    assert triples(read(content)) == ROWS
+
+
+@pytest.mark.parametrize("null", ["NULL", "\\N", "NA"])
+def test_a_null_among_long_codes_is_no_user(read, small_blocks, null):
+    content = HEADER + lines("c0ffee-{u:08},{i},{r}", MANY)
+    with pytest.raises(DataError, match="line 1502: the user id is missing"):
+        read(f"{content}{null},1,2\n")
+    assert "guest" in read(content + "guest,1,2\n").users.raw
+
+
 @pytest.mark.parametrize(
     "content",
     [

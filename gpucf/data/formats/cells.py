@@ -14,8 +14,10 @@ from gpucf.data.formats.blocks import LONGEST_LINE
 from gpucf.data.formats.jobs import shown
 
 UNIT = "\x1f"  # stands in for "::", as parsers take separators of one character
+OFTEN_UNQUOTED = ("\t", "|", "::")  # with these separators, a quote may be plain text
 MISSING = {"NA", "N/A", "n/a", "NaN", "nan", "inf", "NULL", "null", "None", "\\N", "<NA>"}
 MISSING |= {"#N/A", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?", "#NUM!"}
+SHORTEST_CODE = 10  # among ids this long, such as UUIDs, NULL is no one's name
 EXPONENT = r"-?[0-9](\.[0-9]+)?[eE]\+[0-9]{1,2}"
 FLOAT_ID = rf"-?(0|[1-9][0-9]*)\.0+|{EXPONENT}"
 _POINT = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
@@ -36,6 +38,10 @@ class Record(NamedTuple):
     cells: list[str] | None  # None: its quotes do not pair up
 
 
+def delimiter_of(separator: str) -> str:
+    return UNIT if separator == "::" else separator
+
+
 def split_lines(text: str) -> list[str]:
     return io.StringIO(text, newline="").readlines()
 
@@ -44,7 +50,7 @@ def records(lines: list[str], separator: str) -> Iterator[Record]:
     """The records that are neither blank nor a table's border, with their cells trimmed."""
     if csv.field_size_limit() < LONGEST_LINE:
         csv.field_size_limit(LONGEST_LINE)
-    delimiter = UNIT if separator == "::" else separator
+    delimiter = delimiter_of(separator)
 
     def prepared(line: str) -> str:
         line = line.removeprefix("\ufeff").removesuffix("\x1a\n")  # an old end-of-file mark
@@ -58,8 +64,12 @@ def records(lines: list[str], separator: str) -> Iterator[Record]:
         if '\\"' in line:  # Spark and MySQL put a backslash before a quote within quotes
             with suppress(csv.Error):
                 return next(parse([line], escapechar="\\"))
-        # Files with these separators are often written with no quoting at all.
-        return line.split(delimiter) if separator in ("\t", "|", "::") else None
+        return line.split(delimiter) if separator in OFTEN_UNQUOTED else None
+
+    def swallowed(row: list[str], spanned: list[str]) -> bool:
+        """Whether two stray quotes have made one cell of lines that are each a whole row."""
+        is_even = len({line.count(separator) for line in spanned if line.strip()}) == 1
+        return is_even and any(delimiter in cell and "\n" in cell for cell in row)
 
     start = 0
     while start < len(lines):
@@ -67,10 +77,14 @@ def records(lines: list[str], separator: str) -> Iterator[Record]:
         base = start
         try:
             for row in reader:
+                end = base + reader.line_num
+                may_be_stray = end > start + 1 and separator in OFTEN_UNQUOTED
+                if may_be_stray and swallowed(row, lines[start:end]):
+                    raise csv.Error
                 cells = [cell.strip() for cell in row]
                 if any(cells) and not _BORDER.fullmatch(lines[start]):
                     yield Record(start, cells)
-                start = base + reader.line_num
+                start = end
         except csv.Error:
             found = misquoted(prepared(lines[start]))
             yield Record(start, found and [cell.strip() for cell in found])

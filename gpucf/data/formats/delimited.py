@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from gpucf.data.arrays import Text, from_arrow, one_chunk
+from gpucf.data.arrays import Text, from_arrow, one_chunk, to_arrow
 from gpucf.data.columns import IdColumn, as_times
 from gpucf.data.formats import cells as cell
 from gpucf.data.formats.blocks import Block, not_text
@@ -37,7 +37,7 @@ class BlockParser:
         self._name, self._layout, self._request = name, layout, request
         self._roles = layout.roles
         self._needed = max(self._roles.positions()) + 1
-        self._delimiter = cell.UNIT if layout.separator == "::" else layout.separator
+        self._delimiter = cell.delimiter_of(layout.separator)
         stated = request.options.decimal is not None
         self._rating = lru_cache(1 << 12)(
             partial(cell.rating_of, decimal=layout.decimal, stated=stated)
@@ -62,7 +62,7 @@ class BlockParser:
         self._check_width(first)
         if layout.separator == "::":
             data = data.replace(b"::", cell.UNIT.encode())
-        if (quoted := b'"' in data) and not _quotes_are_regular(data, self._delimiter):
+        if (quoted := b'"' in data) and not _quotes_are_regular(data, layout.separator):
             raise _NotClean
         if 0 in layout.integers and b"#" in data and (data.startswith(b"#") or b"\n#" in data):
             raise _NotClean
@@ -134,6 +134,10 @@ class BlockParser:
             odd = column.filter(pc.invert(pc.ascii_is_decimal(column))).unique().to_pylist()
             if any(self._id(text, at, "id") != text or text.startswith("`") for text in odd):
                 raise _NotClean
+        if at in layout.codes and lengths.min() < cell.SHORTEST_CODE:
+            short = column.filter(to_arrow(lengths < cell.SHORTEST_CODE))
+            if cell.MISSING.intersection(short.unique().to_pylist()):
+                raise _NotClean
         if layout.names and self._roles.value is None and at < len(layout.names):
             name = Text.of_strings([layout.names[at]]).to_arrow().cast(column.type)
             if pc.is_in(column, name).true_count:
@@ -149,9 +153,9 @@ class BlockParser:
             raise ValueError(f"the {name} runs over several lines, as if a quote were not closed")
         if len(text.encode()) > LONGEST_ID:
             raise ValueError(f"the {name} is over {LONGEST_ID:,} bytes long")
+        if text in cell.MISSING and at in self._layout.integers | self._layout.codes:
+            raise ValueError(f"the {name} is missing ({text})")
         if at in self._layout.integers:
-            if text in cell.MISSING:
-                raise ValueError(f"the {name} is missing ({text})")
             if _TOTAL.fullmatch(text):
                 raise ValueError(f"{shown(text)} starts a row of totals, not a rating")
             if (_FLOAT_ID if at in self._layout.floats else _EXPONENT).fullmatch(text):
@@ -228,12 +232,14 @@ class BlockParser:
         return lambda: f"{place(self._name, line)}: {problem}"
 
 
-def _quotes_are_regular(data: bytes, delimiter: str) -> bool:
+def _quotes_are_regular(data: bytes, separator: str) -> bool:
     """Arrow would silently drop misplaced quotes, and let an unclosed one swallow lines."""
     import pyarrow.compute as pc
 
-    end = rf"\x{ord(delimiter):02x}\r\n"
-    field = rf'"(?:[^"]|"")*"|[^"{end}]*|[^" \t{end}][^{end}]*'
+    mark = rf"\x{ord(cell.delimiter_of(separator)):02x}"
+    end, barred = rf"{mark}\r\n", mark if separator in cell.OFTEN_UNQUOTED else ""
+    quoted = rf'"(?:[^"\n]|"")*"|"(?:[^"{barred}]|"")*"'
+    field = rf'{quoted}|[^"{end}]*|[^" \t{end}][^{end}]*'
     whole = Text(np.array([0, len(data)]), np.frombuffer(data, np.uint8)).to_arrow()
     pattern = rf"\A(?:(?:{field})[{end}])*\z"
     return bool(pc.match_substring_regex(whole.view(pa.large_binary()), pattern).true_count)

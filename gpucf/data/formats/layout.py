@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass, replace
 from itertools import accumulate, islice
 
-from gpucf.data.formats.cells import FLOAT_ID, MISSING, is_date, is_number, readings
+from gpucf.data.formats.cells import FLOAT_ID, MISSING, SHORTEST_CODE, is_date, is_number, readings
 from gpucf.data.formats.header import find_header, uncommented
 from gpucf.data.formats.jobs import Request, shown
 from gpucf.data.formats.sample import (
@@ -46,6 +46,7 @@ class Layout:
     decimal: str | None = None
     integers: frozenset[int] = frozenset()  # columns that hold whole numbers
     floats: frozenset[int] = frozenset()  # those that write them all as 42.0
+    codes: frozenset[int] = frozenset()  # columns of long ids of one length
     label: str = ""
 
     def describe(self) -> str:
@@ -62,6 +63,11 @@ def _is_time(cells: list[str]) -> bool:
 
 def _counts_up(cells: list[str]) -> bool:
     return len(cells) > 2 and cells in ([str(n + k) for n in range(len(cells))] for k in (0, 1))
+
+
+def _are_codes(cells: list[str]) -> bool:
+    lengths = set(map(len, cells))
+    return len(set(cells)) > 2 and len(lengths) == 1 and min(lengths) >= SHORTEST_CODE
 
 
 def _roles_by_position(name: str, rows: Rows, width: int, pairs_only: bool) -> Roles:
@@ -192,4 +198,5 @@ def find_layout(name: str, lines: list[str], request: Request) -> Layout | None:
         decimal=options.decimal or _find_decimal(name, ratings, separator),
         integers=frozenset(at for at, cells in ids.items() if mostly(whole, cells)),
         floats=frozenset(at for at, cells in ids.items() if mostly(floated, cells, 1)),
+        codes=frozenset(at for at, cells in ids.items() if _are_codes(cells)),
     )
