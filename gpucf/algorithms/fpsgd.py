@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -13,7 +14,7 @@ from gpucf.algorithms.fpsgd_ranking import RankingJudge
 from gpucf.algorithms.fpsgd_settings import Settings, settle
 from gpucf.algorithms.fpsgd_trainer import FactorTrainer
 from gpucf.algorithms.fpsgd_units import model_intercept, to_model_units
-from gpucf.algorithms.job import Fitted, Job
+from gpucf.algorithms.job import Fitted, Job, can_spare_a_slice
 from gpucf.algorithms.metrics import badness
 from gpucf.errors import DivergenceError
 from gpucf.options import FPSGDOptions
@@ -22,6 +23,8 @@ log = logging.getLogger("gpucf")
 MOST_EPOCHS = 80  # by then the rate has all but decayed
 CHEAP_RATINGS = 500_000  # below this, trying lighter settings costs next to nothing
 LEAST_GAIN = 0.005  # relative; a lighter setting must win by more than the noise
+MOST_HALVINGS = 6
+Result = tuple[Settings, Outcome]
 
 
 def fit_fpsgd(options: FPSGDOptions, job: Job) -> Fitted:
@@ -33,36 +36,49 @@ def fit_fpsgd(options: FPSGDOptions, job: Job) -> Fitted:
     metrics = settings.objective.metrics
     test = None if job.test is None or settings.ranking else job.error_judge(job.test, metrics)
 
-    def prepare(run: Job, settings: Settings) -> Phase:
+    def prepare(make_job: Callable[[], Job], settings: Settings) -> Phase:
+        run = make_job()
         trainer = FactorTrainer(run, settings)
         if run.previous and epochs:
             fpsgd_warm_start.inherit(trainer, run, run.previous, epochs)
         shown = partial(test, trainer.predict) if test and run is job else None
         return Phase(trainer, _validation(run, trainer), shown)
 
-    def train(settings: Settings, limit: int) -> Outcome:
-        return job.driver.run(
-            f"train {settings.name}".strip(), partial(prepare, job, settings), limit
-        )
-
-    def choose_by_trials() -> tuple[Settings, Outcome]:
-        trial_job = cache(job.trial)  # made once, and not at all if a checkpoint has the results
-
-        def trial(settings: Settings) -> Outcome:
-            name = f"trial {settings.name}".strip()
-            return job.driver.run(name, lambda: prepare(trial_job(), settings), MOST_EPOCHS, True)
-
-        return _climb(ladder, trial, job)
+    def steadily(name: str, make_job: Callable[[], Job], limit: int, settings: Settings) -> Result:
+        """A rate that gpucf chose is halved for as long as it diverges."""
+        name, is_trial = f"{name} {settings.name}".strip(), name == "trial"
+        title, halvings = name, 0
+        while True:
+            try:
+                return settings, job.driver.run(
+                    title, partial(prepare, make_job, settings), limit, is_trial
+                )
+            except DivergenceError:
+                if options.learning_rate or halvings == MOST_HALVINGS:
+                    raise
+                halvings += 1
+                settings, title = (
+                    replace(settings, rate=settings.rate / 2),
+                    f"{name} {halvings + 1}",
+                )
+                log.info("That diverged. Starting again at a rate of %g.", settings.rate)
 
     if job.validation is not None:
-        settings, outcome = _climb(ladder, partial(train, limit=epochs or MOST_EPOCHS), job)
+        settings, outcome = _climb(
+            ladder, partial(steadily, "train", lambda: job, epochs or MOST_EPOCHS), job
+        )
     else:
-        if not epochs and job.can_spare_a_slice:
-            settings, outcome = choose_by_trials()
+        if not epochs and _can_judge_a_slice(job, settings):
+            # The slice is cut once, and not at all if a checkpoint has the results.
+            settings, outcome = _climb(
+                ladder, partial(steadily, "trial", cache(job.trial), MOST_EPOCHS), job
+            )
             # A ranking metric is too noisy to justify a short run.
             epochs = max(outcome.kept.number, settings.warm_up * settings.ranking)
         epochs = epochs or 2 * settings.warm_up
-        outcome = train(settings if job.previous else settings.lasting(epochs), epochs)
+        settings, outcome = steadily(
+            "train", lambda: job, epochs, settings if job.previous else settings.lasting(epochs)
+        )
 
     kept, state = outcome
     _check_finite(state, job, kept.number)
@@ -74,11 +90,15 @@ def fit_fpsgd(options: FPSGDOptions, job: Job) -> Fitted:
     return Fitted(state, _details(settings, job, kept.number), kept.number, scores, baseline)
 
 
-def _climb(
-    ladder: list[Settings], run: Callable[[Settings], Outcome], job: Job
-) -> tuple[Settings, Outcome]:
+def _can_judge_a_slice(job: Job, settings: Settings) -> bool:
+    """A ranking is judged on users who have clicks on both sides, so first clicks do not count."""
+    first_clicks = job.total(np.count_nonzero(job.data.user_counts))[0] * settings.ranking
+    return can_spare_a_slice(job.data.count - first_clicks)
+
+
+def _climb(ladder: list[Settings], run: Callable[[Settings], Result], job: Job) -> Result:
     """Try lighter settings for as long as the validation score gains by them."""
-    best, outcome = ladder[0], run(ladder[0])
+    best, outcome = run(ladder[0])
     for settings in ladder[1:]:
         kept = outcome.kept
         first = next(e for e in job.driver.history if (e.phase, e.number) == (kept.phase, 1))
@@ -86,7 +106,7 @@ def _climb(
         if job.data.count > CHEAP_RATINGS and not held_back:
             break
         try:
-            rival = run(settings)
+            settings, rival = run(settings)
         except DivergenceError:
             log.info("The %s settings diverged, and are not used.", settings.name)
             break

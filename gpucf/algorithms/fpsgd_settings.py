@@ -6,7 +6,14 @@ from dataclasses import dataclass, replace
 
 from gpucf.algorithms.biases import Biases
 from gpucf.algorithms.job import Job
-from gpucf.algorithms.objectives import OBJECTIVES, Objective, Units, check_values, units_of
+from gpucf.algorithms.objectives import (
+    HIGHEST_LEVEL,
+    OBJECTIVES,
+    Objective,
+    Units,
+    check_values,
+    units_of,
+)
 from gpucf.backends.fpsgd_protocol import Decay, Pace, UpdateRule
 from gpucf.options import FPSGDOptions
 
@@ -40,6 +47,11 @@ class Settings:
     def ranking(self) -> bool:
         return self.objective.takes == "clicks"
 
+    @property
+    def carries_mean(self) -> bool:
+        """Whether the factors must add up to the mean by themselves."""
+        return not self.biases and not self.ranking
+
     def lasting(self, epochs: int) -> "Settings":
         """For a run that is known to end after `epochs`."""
         return replace(self, rate_decay=min(RATE_DECAY, self.objective.last_rate ** (1 / epochs)))
@@ -55,12 +67,15 @@ class Settings:
             # A penalty may take all of a parameter in one step, but never more.
             per_rating = min(rate * penalty, 1)
             per_row = min(per_rating * self.prior, 1 - per_rating)
-            bias = 0 if self.ranking else min(bias_rate * BIAS_SHRINKAGE * shrinkage, 1)
+            bias = min(bias_rate * BIAS_SHRINKAGE * shrinkage * self.units.curvature, 1)
             return Decay(per_rating, per_row, bias)
 
         user_decay = decay(self.user_penalty, baseline.user_shrinkage)
         item_decay = decay(self.item_penalty, baseline.item_shrinkage)
-        return Pace(rate, bias_rate, user_decay, item_decay, self.units.intercept, key=0)
+        # Without signs or biases, all rows point one way, and their updates add up.
+        are_aligned = self.carries_mean or self.rule.non_negative
+        stiffness = self.objective.curvature * (HIGHEST_LEVEL if are_aligned else 1)
+        return Pace(rate, bias_rate, user_decay, item_decay, self.units.intercept, 0, stiffness)
 
 
 def _first_given(*values: float | None) -> float:
@@ -74,6 +89,10 @@ def settle(options: FPSGDOptions, job: Job) -> list[Settings]:
         loss = "bpr" if job.data.span.low == job.data.span.high else "squared"
         if loss == "bpr":
             log.info("The data has clicks, not ratings: training with the ranking loss, bpr.")
+    if loss == "bpr" and job.data.span.low <= 0:
+        log.warning(
+            "The ranking loss takes every row as a click, even one of %g.", job.data.span.low
+        )
     check_values(loss, job)
     objective = OBJECTIVES[loss]
     # The KL divergence needs positive scores, which only a non-negative product is sure to have.

@@ -7,7 +7,7 @@ import numpy as np
 from gpucf.algorithms.driver import State, Step
 from gpucf.algorithms.fpsgd_settings import Settings
 from gpucf.algorithms.job import Job
-from gpucf.algorithms.objectives import draw_weights, link
+from gpucf.algorithms.objectives import draw_weights, link, starting_biases
 from gpucf.backends.fpsgd_protocol import BIAS, SHARE, Layout, Side
 from gpucf.comm.protocol import Pending
 from gpucf.data.matrix import balanced_cuts, offsets_of
@@ -32,8 +32,8 @@ class FactorTrainer:
         user_key, item_key = job.random(START).integers(2**63, size=2, dtype=np.uint64)
         users = mix(data.ratings.users.hashes() ^ user_key), data.user_counts, data.baseline.users
         items = mix(data.ratings.items.hashes() ^ item_key), data.item_counts, data.baseline.items
-        self.users = self._start(*(array[self._user_order] for array in users))
-        self.items = self._start(*(array[self._layout.item_order] for array in items))
+        self.users = self._start(*(array[self._user_order] for array in users), sign=1)
+        self.items = self._start(*(array[self._layout.item_order] for array in items), sign=-1)
         self._items_are_current = True
 
     def _arrange(self, era: int) -> None:
@@ -75,17 +75,15 @@ class FactorTrainer:
             "Use fewer factors (--factors), or more ranks.",
         )
 
-    def _start(self, keys: np.ndarray, counts: np.ndarray, biases: np.ndarray) -> Side:
+    def _start(self, keys: np.ndarray, counts: np.ndarray, biases: np.ndarray, sign: int) -> Side:
         """`keys` come from raw ids, so that the start does not depend on the number of ranks."""
         backend, settings, units = self.job.backend, self.settings, self.settings.units
         terms = np.zeros((len(keys), 2), np.float32)
         terms[:, SHARE] = 1 / np.maximum(counts, 1)
         if settings.biases:
-            terms[:, BIAS] = biases * (units.bias_gain / units.scale)
-        carries_mean = not settings.biases and not settings.ranking
-        level = carries_mean * (self.job.data.mean - units.shift) / units.scale
-        # Without biases, the first scores must add up to the mean by themselves.
-        centre = math.sqrt(max(level, 0) / settings.rule.factors)
+            terms[:, BIAS] = starting_biases(settings.rule.loss, biases, units)
+        level = settings.carries_mean * (self.job.data.mean - units.shift) / units.scale
+        centre = math.sqrt(abs(level) / settings.rule.factors) * (sign if level < 0 else 1)
         low, high = centre - START_SPREAD, centre + START_SPREAD
         if settings.rule.non_negative:
             low, high = 0.0, 2 * max(centre, START_SPREAD)

@@ -1,7 +1,7 @@
 """Starts FPSGD from an earlier model, by running the end of that model's schedule again.
 
-The old factors are first shrunk by about as much as those epochs will grow them. Without that,
-each night would add epochs to the last, and the model would slowly overfit.
+The old factors first move back toward a cold start, by about what those epochs will learn.
+Without that, each night would add epochs to the last, and the model would slowly overfit.
 """
 
 import logging
@@ -18,7 +18,9 @@ from gpucf.errors import DataError, OptionError
 
 log = logging.getLogger("gpucf")
 RERUN_SHARE = 0.65  # of the earlier schedule's epochs
-GROWTH = 80  # of the factors over a whole schedule, roughly
+GROWTH = 200  # of the factors over a whole schedule, roughly
+HALF_LEARNING = 2  # ratings times the sum of the rates; a row with this much forgets half as much
+SIDES = "user", "item"
 
 
 def resumed(settings: Settings, previous: Previous, epochs: int | None) -> tuple[Settings, int]:
@@ -43,17 +45,19 @@ def inherit(trainer: FactorTrainer, job: Job, previous: Previous, epochs: int) -
     rows = job.previous_rows()
     _report_overlap(job, *rows)
     rates = [settings.rate_in(1 + epoch) for epoch in range(-settings.skipped_epochs, epochs)]
-    rerun = sum(rates[-epochs:]) / sum(rates)
-    # Factors that carry the mean cannot spare it.
-    keep = GROWTH ** -(rerun * settings.biases) / math.sqrt(scale)
+    to_come = sum(rates[-epochs:])
     state = trainer.state().map(job.backend.to_host)
     old_sides = previous.user_arrays, previous.shared_arrays
-    for name, new, old, old_rows in zip(("user", "item"), state, old_sides, rows, strict=True):
+    counts = job.data.user_counts, job.data.item_counts
+    for name, new, old, old_rows, count in zip(SIDES, state, old_sides, rows, counts, strict=True):
         known = np.flatnonzero(old_rows >= 0)
         factors, biases = old[f"{name}_factors"][old_rows[known]], old[f"{name}_biases"]
-        factors *= keep
-        # The random start stays underneath, so that forgotten directions can grow again.
-        new[f"{name}_factors"][known] *= settings.biases
+        # A row with few ratings will learn little in the epochs to come, so it forgets little.
+        learning = count[known, None] * to_come * settings.objective.curvature
+        forgotten = to_come / sum(rates) * learning / (learning + HALF_LEARNING)
+        keep = (GROWTH**-forgotten).astype(np.float32)
+        factors *= keep / np.float32(math.sqrt(scale))
+        new[f"{name}_factors"][known] *= 1 - keep
         new[f"{name}_factors"][known, : factors.shape[1]] += factors
         if name == "item":
             biases = biases + (previous.details["intercept"] - model_intercept(settings))

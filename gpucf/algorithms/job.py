@@ -18,6 +18,10 @@ SLICE_SHARE = 0.1
 LEAST_SLICE, MOST_SLICE = 50, 300_000  # ratings
 
 
+def can_spare_a_slice(ratings: float) -> bool:
+    return ratings * SLICE_SHARE >= LEAST_SLICE
+
+
 class Previous(Protocol):
     """An earlier model of the same algorithm, with all of its users."""
 
@@ -72,14 +76,14 @@ class Job:
 
     @property
     def can_spare_a_slice(self) -> bool:
-        return self.data.count * SLICE_SHARE >= LEAST_SLICE
+        return can_spare_a_slice(self.data.count)
 
     def trial(self) -> "Job":
         """This job with a slice of its training ratings set aside as validation data."""
         share = min(SLICE_SHARE, MOST_SLICE / self.data.count)
         # A test split goes by the job's own seed, and would leave such a slice empty.
         rest, aside = self.data.ratings.split(share, self.seed ^ SLICE_SALT, threads=self.threads)
-        data = load_training_data(rest, self.backend, self.comm)
+        data = load_training_data(rest, self.backend, self.comm, is_tame=True)
         return replace(self, data=data, validation=aside, test=None)
 
 

@@ -27,6 +27,7 @@ class Objective:
     last_rate: float = 1.0  # a run of fixed length ends at this share of its first rate, or less
 
 
+HIGHEST_LEVEL = 4  # of the mean in the kernel's units, where the factors carry it
 CLASS_METRICS = ("accuracy", "rmse")
 OBJECTIVES = {
     "squared": Objective("numbers", ("rmse", "mae"), rate=0.04, penalty=0.04, prior=100),
@@ -58,24 +59,36 @@ class Units(NamedTuple):
     shift: float
     scale: float
     intercept: float = 0.0
-    bias_gain: float = 1.0  # from the baseline's biases, over `scale`, to the starting ones
+    curvature: float = 1.0  # of the loss at that score: how much one rating says of a bias
 
 
 def units_of(loss: str, data: TrainingData, biases: bool) -> Units:
     takes, (low, high) = OBJECTIVES[loss].takes, data.span
     if takes == "clicks":
-        return Units(0.0, 1.0, bias_gain=0.0)
+        return Units(0.0, 1.0, curvature=0.0)
     if takes == "amounts":
         return Units(0.0, data.mean)
     if takes == "classes":
         scale = (high - low) / 2
         balance = min(max((data.baseline.mean - data.span.middle) / scale, -0.99), 0.99)
-        intercept, gain = (2 * math.atanh(balance), 2.0) if loss == "logistic" else (balance, 1.0)
-        return Units(data.span.middle, scale, intercept * biases, gain)
+        if loss == "logistic":
+            log_odds = 2 * math.atanh(balance)
+            return Units(data.span.middle, scale, log_odds * biases, (1 - balance**2) / 4)
+        return Units(data.span.middle, scale, balance * biases)
     if biases:
         return Units(data.baseline.mean, max(data.baseline.noise, 0.05 * data.deviation))
     # The factors carry the mean too, and must stay short enough for the rate.
-    return Units(0.0, max(data.deviation, abs(data.mean) / 4))
+    return Units(0.0, max(data.deviation, abs(data.mean) / HIGHEST_LEVEL))
+
+
+def starting_biases(loss: str, baseline_biases: np.ndarray, units: Units) -> np.ndarray:
+    """One side's biases in the kernel's units."""
+    biases = baseline_biases / units.scale
+    if loss != "logistic":
+        return biases * (loss != "bpr")
+    chance = 1 / (1 + math.exp(-units.intercept))
+    chances = np.clip(chance + biases / 2, chance / 4, 1 - (1 - chance) / 4)
+    return np.log(chances / (1 - chances)) - units.intercept
 
 
 def draw_weights(item_counts: np.ndarray, biases: bool) -> np.ndarray:

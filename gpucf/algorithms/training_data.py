@@ -6,6 +6,7 @@ import numpy as np
 
 from gpucf.algorithms.biases import Biases, fit_biases
 from gpucf.algorithms.metrics import ValueRange
+from gpucf.algorithms.wild_values import tamed
 from gpucf.backends.protocol import Backend
 from gpucf.comm.protocol import Communicator
 from gpucf.data.matrix import RatingMatrix
@@ -30,7 +31,9 @@ class TrainingData:
     baseline: Biases
 
 
-def load_training_data(ratings: Ratings, backend: Backend, comm: Communicator) -> TrainingData:
+def load_training_data(
+    ratings: Ratings, backend: Backend, comm: Communicator, is_tame: bool = False
+) -> TrainingData:
     matrix = backend.load(ratings.matrix)
     user_counts = np.diff(ratings.matrix.offsets)
     item_counts = comm.allreduce(backend.to_host(backend.item_counts(matrix))).wait()
@@ -46,6 +49,9 @@ def load_training_data(ratings: Ratings, backend: Backend, comm: Communicator) -
             f"{LARGEST_VALUE:g}. Check that the right column holds them, or scale them down."
         )
     deviation = max(mean_square - mean**2, 0) ** 0.5
+    if not is_tame and (tame := tamed(ratings, count, mean, deviation, span, comm)) is not ratings:
+        del matrix
+        return load_training_data(tame, backend, comm, is_tame=True)
     baseline = fit_biases(backend, comm, matrix, user_counts, item_counts, mean)
     counts = user_counts, item_counts, count
     return TrainingData(ratings, matrix, *counts, mean, deviation, span, baseline)

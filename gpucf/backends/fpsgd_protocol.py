@@ -85,6 +85,7 @@ class Pace(NamedTuple):
     item_decay: Decay
     intercept: float
     key: int  # 63 random bits, for the order of the blocks and for negatives
+    stiffness: float = 1.0  # an update undoes about rate * stiffness of its own slope
 
 
 class BlockedRatings(Protocol):

@@ -15,6 +15,11 @@ from gpucf.options import HoldOutOptions
 from gpucf.read_options import ReadOptions
 from gpucf.run_options import RunOptions
 
+ALSO_OUTRANKS = {
+    "regularization": ("user_regularization", "item_regularization"),
+    "test": ("test_size",),
+}
+
 
 def apply_config(arguments: argparse.Namespace, path: PathLike) -> None:
     """Give `arguments` the file's value for every option that has no flag on the command line."""
@@ -25,6 +30,12 @@ def apply_config(arguments: argparse.Namespace, path: PathLike) -> None:
     groups = HoldOutOptions, ReadOptions, RunOptions, *(a.options for a in ALGORITHMS.values())
     rules = {field.name: field.metadata["rule"] for group in groups for field in declared(group)}
     rules["algorithm"] = one_of(*ALGORITHMS)
+    flags = {name for name, value in vars(arguments).items() if value is not None}
+    outranked = flags.union(*(ALSO_OUTRANKS.get(name, ()) for name in flags))
+    if values.get("algorithm") not in (None, arguments.algorithm) and "algorithm" in flags:
+        raise OptionError(
+            f"{path} is for {values['algorithm']}. Leave out --algorithm, or --config."
+        )
     for key, value in values.items():
         name = key.replace("-", "_")
         if name not in rules:
@@ -36,7 +47,7 @@ def apply_config(arguments: argparse.Namespace, path: PathLike) -> None:
             value = rules[name].check(name, value)
         except OptionError as error:
             raise OptionError(f"{path}: {error}") from error
-        if getattr(arguments, name, None) is None:
+        if name not in outranked:
             setattr(arguments, name, value)
 
 

@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
     ratings = read_ratings(arguments.ratings, **reading)
     if held_out:  # the very pairs that `train` will score on
         ratings = ratings.split(**held_out, seed=model.seed, threads=model.threads)[0]
-    tuned = tune(model, ratings, validation=validation, **limits)
+    tuned = tune(model, ratings, validation=validation, fixed=options, **limits)
     log.info(
         "The best validation %s is %.4f, against %.4f with the options as given.",
         tuned.metric,

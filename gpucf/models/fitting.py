@@ -17,10 +17,11 @@ from gpucf.data.fingerprint import fingerprint
 from gpucf.data.ratings import Ratings
 from gpucf.errors import OptionError
 from gpucf.jit.compiler import compile_seconds
-from gpucf.models.held_out_checks import check_held_out
+from gpucf.models.held_out_checks import check_held_out, warn_of_overlap
 from gpucf.models.inputs import Inputs, inputs_from_ratings
 from gpucf.models.joining import join
 from gpucf.models.knowledge import Knowledge, Seen, Split
+from gpucf.models.seen import holds
 from gpucf.models.session import Session, model_options, open_session, require_agreement
 from gpucf.options import HoldOutOptions
 from gpucf.run_options import RunOptions
@@ -79,12 +80,24 @@ def _load(
     ratings, validation, test = inputs.train, inputs.validation, inputs.test
     if test_size:
         ratings, test = ratings.split(test_size, seed, threads=threads)
+        if validation is not None:  # the test pairs must not steer, if it has them too
+            is_test = _among(validation, test)
+            validation = validation.select(~is_test, threads=threads)
     data = load_training_data(ratings, backend, comm)
     job = Job(backend, comm, driver, threads, seed, data, validation, test, previous=warm_start)
     for name, held_out in {"validation": validation, "test": test}.items():
         if held_out is not None:
             check_held_out(job, inputs.users, name, held_out, warm_start)
+            if name == "validation" or not test_size:
+                warn_of_overlap(job, name, held_out)
     return job
+
+
+def _among(ratings: Ratings, others: Ratings) -> np.ndarray:
+    """Flags the pairs of `ratings` that `others` has too."""
+    users = others.users.lookup(ratings.users.raw)[ratings.user_rows()]
+    items = others.items.lookup(ratings.items.raw)[ratings.matrix.columns]
+    return holds(Seen(others.matrix.offsets, others.matrix.columns), users, items)
 
 
 def _fit(

@@ -115,7 +115,7 @@ def _freedoms(knowledge: Knowledge, batch: FoldIn, typical: np.ndarray) -> np.nd
     prior = max(details["prior"], LEAST_PRIOR)
     precision = penalty * (counts + prior) + evidence * old
     shrinkage = BIAS_SHRINKAGE * getattr(knowledge.baseline, f"{batch.side}_shrinkage")
-    bias_freedom = details["biases"] / (shrinkage + objective.curvature * old)
+    bias_freedom = details["biases"] / (objective.curvature * (shrinkage + old))
     if details["loss"] == "bpr":
         precision = PAIRS_PER_CLICK * (precision + penalty * counts)
         bias_freedom = np.zeros_like(precision)

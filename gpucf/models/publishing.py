@@ -16,6 +16,7 @@ from gpucf.options import PublishOptions
 log = logging.getLogger("gpucf")
 RANKING_METRIC = "ndcg_at_10"
 LEAST_PAIRS = 20
+MOST_LOST = 0.25  # of the old model's ratings may belong to ids that are gone
 _OVERRULE = "To replace it anyway, leave out max_regression (--max-regression) once."
 
 
@@ -39,7 +40,7 @@ def current_model(path: PathLike) -> Model | None:
     knowledge = old.knowledge
     if knowledge.seen is None and not (knowledge.split and knowledge.objective.metrics):
         raise RegressionError(
-            f"{path} was saved without the items that each user has seen (--no-seen), so no fair "
+            f"{path} does not hold the items that each user has seen (see --no-seen), so no fair "
             f"comparison with it is possible. {_OVERRULE}"
         )
     return old
@@ -60,6 +61,7 @@ def check_regression(
         raise RegressionError(
             f"One model is of clicks and the other of ratings, so the old one is kept. {_OVERRULE}"
         )
+    _check_coverage(new, old, max(limit, MOST_LOST))
     fair = _fair_pairs(new, old, held_out)
     name = metrics[0] if metrics else RANKING_METRIC
     now, before = (_score(model, fair, name, new) for model in (new, old))
@@ -79,6 +81,18 @@ def check_regression(
             "metric": name, "pairs": len(fair), "new": now, "old": before, "regression": regression
         }
     }  # fmt: skip
+
+
+def _check_coverage(new: Model, old: Model, limit: float) -> None:
+    """An export that was cut short loses its held-out pairs too, so no score would show it."""
+    lookups = {"users": new.knowledge.user_rows, "items": new.knowledge.item_rows}
+    for (name, rows_of), (ids, counts) in zip(lookups.items(), old.knowledge.sides, strict=True):
+        lost = counts[rows_of(ids.raw) < 0].sum() / counts.sum()
+        if lost > limit:
+            raise RegressionError(
+                f"The new model lacks {name} that had {lost:.0%} of the old one's ratings. Is the "
+                f"data cut short? The old model is kept. {_OVERRULE}"
+            )
 
 
 def _fair_pairs(new: Model, old: Model, held_out: Ratings) -> Ratings:

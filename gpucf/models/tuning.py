@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from gpucf.algorithms.job import Fitted, Job
 from gpucf.algorithms.metrics import badness
 from gpucf.data.ratings import Ratings
 from gpucf.declare import declared
-from gpucf.errors import DataError, OptionError, SetupError, TrainingError
+from gpucf.errors import DataError, DivergenceError, OptionError, SetupError
 from gpucf.models.base import Model
 from gpucf.models.fitting import open_job
 from gpucf.options import TuneOptions
@@ -49,17 +49,24 @@ class Tuned(NamedTuple):
 
 
 def tune(
-    model: Model, ratings: Ratings, *, validation: Ratings | None = None, **options: Any
+    model: Model,
+    ratings: Ratings,
+    *,
+    validation: Ratings | None = None,
+    fixed: Collection[str] = (),
+    **options: Any,
 ) -> Tuned:
     """Search the options that `model` leaves at their defaults. It is not changed or trained.
 
-    Without `validation`, a slice of `ratings` is set aside. `options` are `trials` and `timeout`.
+    Without `validation`, a slice of `ratings` is set aside. `fixed` names options to keep
+    though they are at their defaults. `options` are `trials` and `timeout`.
     """
     limits, optuna = TuneOptions(**options), import_optuna()
+    defaults = {field.name: field.default for field in declared(model)}
     given = {
-        field.name: value
-        for field in declared(model)
-        if field.name in model.options and (value := getattr(model, field.name)) != field.default
+        name: value
+        for name, value in model.options.items()
+        if value != defaults[name] or name in fixed
     }
     with open_job(model, ratings, validation) as whole, _quiet(optuna):
         if whole.comm.size > 1:
@@ -135,7 +142,7 @@ class _Search:
         shown = ", ".join(f"{name} {value:.3g}" for name, value in options.items())
         try:
             score = self._fit(options, watch).test[self.metric]
-        except (self._optuna.TrialPruned, TrainingError, OptionError) as error:
+        except (self._optuna.TrialPruned, DivergenceError, OptionError) as error:
             log.info("trial %3d: dropped with %s", trial.number + 1, shown)
             raise self._optuna.TrialPruned from error
         log.info("trial %3d: %s %.4f with %s", trial.number + 1, self.metric, score, shown)

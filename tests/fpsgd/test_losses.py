@@ -104,6 +104,13 @@ def test_logistic_predicts_probabilities_for_zeros_and_ones():
     assert chances.mean() == pytest.approx(values.mean(), abs=0.03)
 
 
+def test_logistic_beats_its_baseline_when_one_class_is_rare():
+    users, items, values = planted_triples(users=900, density=0.1, noise=1.0)
+    ratings = Ratings.from_arrays(users, items, (values > 1) * 1.0)
+    summary = fpsgd(loss="logistic").fit(ratings, test_size=0.3).summary
+    assert summary["test_log_loss"] < summary["baseline_log_loss"]
+
+
 def test_constraints_hold_in_the_trained_model():
     model = fpsgd(epochs=20, non_negative=True, l1=0.1, biases=False).fit(planted())
     factors = np.vstack([model.user_factors, model.item_factors])
@@ -113,3 +120,8 @@ def test_constraints_hold_in_the_trained_model():
     product = model.user_factors[:50] @ model.item_factors[0]
     expected = np.clip(product, *model.knowledge.span)
     np.testing.assert_allclose(model.predict(np.arange(50), 0), expected, rtol=1e-5)
+
+
+def test_users_with_one_click_each_train_with_no_options():
+    model = fpsgd().fit(Ratings.from_arrays(np.arange(900), np.arange(900) ** 2 % 40))
+    assert {epoch.phase for epoch in model.history} == {"train"}

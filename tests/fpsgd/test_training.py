@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,6 +7,7 @@ from hypothesis import strategies as st
 
 import gpucf
 from gpucf import FPSGD, Ratings
+from gpucf.algorithms.objectives import OBJECTIVES
 from gpucf.errors import DataError, OptionError, TooLargeError, TrainingError
 from tests.planted import FACTORS, planted, planted_triples
 
@@ -103,12 +106,21 @@ def test_play_counts_with_a_heavy_tail_do_no_worse_than_the_mean():
     assert rmse(fpsgd().fit(train), test) <= of_the_mean
 
 
-def test_one_wild_rating_does_not_spoil_the_rest():
+@pytest.mark.parametrize("wild", [25, 9999, -1e9])
+def test_one_wild_rating_does_not_spoil_the_rest(wild):
     users, items, values = planted_triples()
     test = Ratings.from_arrays(users[1::10], items[1::10], values[1::10])
-    values[0] = 50
+    values[0] = wild
     train = Ratings.from_arrays(*(np.delete(a, np.s_[1::10]) for a in (users, items, values)))
     assert rmse(fpsgd().fit(train), test) < 0.5
+
+
+@pytest.mark.parametrize("mean", [4, -6])
+def test_factors_that_carry_the_mean_stay_stable_with_few_items(device, mean):
+    users, items, values = planted_triples(users=1500, items=6, density=0.9)
+    ratings = Ratings.from_arrays(users, items, values - 3 + mean)
+    model = fpsgd(biases=False, epochs=5, device=device).fit(ratings)
+    assert rmse(model, ratings) < values.std()
 
 
 def test_divergence_names_the_epoch_and_leaves_the_model_as_it_was(device):
@@ -149,3 +161,18 @@ def test_too_large_a_job_states_need_and_free_memory(monkeypatch):
 def test_held_out_ratings_must_exist():
     with pytest.raises(DataError, match="no test ratings"):
         fpsgd().fit(planted(users=3, items=4, density=1), test_size=1e-9)
+
+
+def test_a_default_rate_that_diverges_is_lowered(monkeypatch):
+    monkeypatch.setitem(OBJECTIVES, "squared", replace(OBJECTIVES["squared"], rate=4.0))
+    model = fpsgd(epochs=30).fit(planted(), test_size=0.1)
+    assert model.knowledge.details["learning_rate"] < 1
+    assert model.summary["test_rmse"] < model.summary["baseline_rmse"]
+
+
+def test_held_out_pairs_that_are_not_held_out_are_reported_and_test_pairs_never_steer(caplog):
+    ratings = planted()
+    model = fpsgd(epochs=2).fit(ratings, validation=ratings, test_size=0.5)
+    train = ratings.split(0.5)[0]
+    assert f"{len(train):,} of the {len(train):,} validation pairs are training" in caplog.text
+    assert model.history[-1].validation["rmse"] < model.history[-1].test["rmse"]

@@ -55,3 +55,11 @@ def test_click_models_are_compared_by_their_lists(tmp_path):
     assert gpucf.publish(good, tmp_path / "model.npz", test, 0.05)["comparison"]["regression"] < 0
     with pytest.raises(RegressionError, match="ndcg_at_10"):
         gpucf.publish(poor, tmp_path / "model.npz", test, 0.05)
+
+
+def test_a_model_of_an_export_that_was_cut_short_is_refused(tmp_path):
+    ratings = planted()
+    fpsgd(epochs=2).fit(ratings, test_size=0.1).save(tmp_path / "model.npz")
+    train, test = ratings.select(ratings.user_rows() < 150).split(0.1)
+    with pytest.raises(RegressionError, match=r"lacks users that had \d\d%"):
+        gpucf.publish(fpsgd(epochs=9).fit(train), tmp_path / "model.npz", test, 0.02)

@@ -45,3 +45,11 @@ def test_a_faulty_config_is_named(command, tmp_path, text, message):
     assert status == 2
     assert "best.toml" in errors
     assert message in errors
+
+
+def test_a_flag_for_both_penalties_wins_over_the_files_two(command, tmp_path):
+    ratings, model = write_csv(tmp_path / "ratings.csv", *planted_triples()), tmp_path / "model.npz"
+    (tmp_path / "best.toml").write_text(f"user_regularization = 0.5\nfactors = {FACTORS}\n")
+    flags = ["--config", tmp_path / "best.toml", "--regularization", 0.25, "--epochs", 1]
+    assert command("train", ratings, *flags, "--output", model)[0] == 0
+    assert gpucf.load(model).knowledge.details["user_regularization"] == 0.25

@@ -22,12 +22,13 @@ from gpucf.jit.losses import LOSSES, ONE, ZERO, softmax
 from gpucf.jit.scheduler import NO_BLOCK, Schedule, finish, take
 from gpucf.jit.vectors import LANES, dots, lane, load, maximum, minimum, prefetch, several, store
 
-BATCH = 16
+BATCH = 16  # records; a multiple of GROUP
+MOST_STALE = 0.8  # of a slope that a batch's updates, all on one row, may undo together
 DRAWN_CLICKS = 256  # whose negatives are drawn at a time
 
 
 class Rates(NamedTuple):
-    """`Pace` in float32."""
+    """`Pace` as the kernel takes it, in float32."""
 
     rate: Any
     bias_rate: Any
@@ -35,6 +36,7 @@ class Rates(NamedTuple):
     item_decay: Decay
     intercept: Any
     threshold: Any  # rate * l1
+    batch: int
 
 
 class Records(NamedTuple):
@@ -56,7 +58,9 @@ class Rows(NamedTuple):
 def rates_of(pace: Pace, l1: float) -> Rates:
     rate, bias_rate, intercept = np.array([pace.rate, pace.bias_rate, pace.intercept], np.float32)
     decays = (Decay(*np.array(decay, np.float32)) for decay in (pace.user_decay, pace.item_decay))
-    return Rates(rate, bias_rate, next(decays), next(decays), intercept, rate * np.float32(l1))
+    is_calm = BATCH * pace.rate * pace.stiffness <= MOST_STALE
+    rest = intercept, rate * np.float32(l1), BATCH if is_calm else GROUP
+    return Rates(rate, bias_rate, next(decays), next(decays), *rest)
 
 
 def flat_rows(users: Side, items: Side) -> Rows:
@@ -133,8 +137,8 @@ def walker(width: int, group: int, loss: str, *constraints: bool) -> Callable[..
     def walk(records: Records, start: int, end: int, rows: Rows, rates: Rates, scratch: Any) -> Any:
         p, user_terms, q, item_terms = rows
         total = 0.0
-        for first in range(start, end, BATCH):
-            last, batch_total = min(first + BATCH, end), ZERO
+        for first in range(start, end, rates.batch):
+            last, batch_total = min(first + rates.batch, end), ZERO
             for n in range(first, last, group):
                 user = np.int64(records.rows[uint64(4 * n)])
                 items = several(records.rows, 4 * n + 1, 4, group)

@@ -128,11 +128,7 @@ class CudaBlockedRatings:
 
     def _step_argument(self, pace: Pace) -> np.ndarray:
         rule = self.kernels.rule
-        # Without signs or biases, all users' factors point one way and their slopes add up.
-        stiffness = 4.0 if rule.non_negative or pace.bias_rate == 0 else 1.0
-        if rule.loss == "bpr":
-            stiffness = 0.25  # a softmax's greatest curvature
-        fastest = max(pace.rate * stiffness, pace.bias_rate, 1e-6)
+        fastest = max(pace.rate * pace.stiffness, pace.bias_rate, 1e-6)
         fields = (
             *(pace.rate, pace.bias_rate, *pace.user_decay, *pace.item_decay, pace.intercept),
             *(pace.rate * rule.l1, self.unit, 1 / self.unit),
