@@ -39,7 +39,14 @@ def frame_columns(frame: Any, columns: Columns | None) -> tuple[list[Any], str]:
     names = [str(label) for label in labels]
     if columns is not None and all(column in labels for column in columns):
         columns = tuple(labels.index(column) + 1 for column in columns)  # labels can be numbers
-    roles = table_roles("The frame", names, columns)
+    if columns is None and len(names) > 1 and names == [str(at) for at in range(len(names))]:
+        from gpucf.data.formats.positions import roles_by_position
+
+        # As from pandas.read_csv(header=None): judged as the file would be.
+        rows = [list(map(str, row)) for row in table.head(200).lazy().collect().rows()]
+        roles = roles_by_position("The frame", rows, len(names), pairs_only=False)
+    else:
+        roles = table_roles("The frame", names, columns)
     if isinstance(table, narwhals.LazyFrame):
         table = table.select([labels[at] for at in roles.positions()]).collect()
     chosen = [

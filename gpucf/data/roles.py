@@ -44,6 +44,11 @@ _NAMES = {
     ],
 }
 _PATTERNS = {role: [re.compile(name) for name in names] for role, names in _NAMES.items()}
+# A lone unknown column is taken for the user or the item, but not one of these.
+_NO_ID = re.compile(
+    f"(review|rating|interaction|event|transaction){_KEY}|age|gender|sex|occupation|year|price|"
+    "zip(code)?|country|location|email|genres?|comment|text"
+)
 _INDEX = re.compile("|index|unnamed0|indexlevel0|rowid")
 
 
@@ -126,7 +131,8 @@ def roles_by_name(place: str, names: Sequence[str], pairs_only: bool) -> Roles:
         if not roles_named([name]) and not _is_index(name, is_first=at == 0 and len(names) > 2)
     ]
     missing = [role for role in ("user", "item") if not found[role]]
-    if len(missing) == len(unknown) == 1 and (found["rating"] or len(names) == 2):
+    is_last = len(missing) == len(unknown) == 1 and not _NO_ID.fullmatch(_plain(names[unknown[0]]))
+    if is_last and (found["rating"] or len(names) == 2):
         found[missing.pop()] = [unknown.pop()]
     if "item" in missing and len(unknown) >= 2 * len(missing) and not found["rating"]:
         raise DataError(f"{refuse_wide(place, len(names))} They are {listed(names)}.")
@@ -134,6 +140,11 @@ def roles_by_name(place: str, names: Sequence[str], pairs_only: bool) -> Roles:
         raise DataError(f"{place}: none of {listed(names)} is known as the {missing[0]}. {ASK}")
     if pairs_only:
         return Roles(found["user"][0], found["item"][0])
+    if not found["rating"] and _matches("rating", re.findall(r"([^/=]+)=[^/]*/", place)):
+        raise DataError(
+            f"{place} has its rating only in a folder's name. Save the table without partitioning "
+            "by the rating, or read it as clicks with --columns USER,ITEM."
+        )
     if unknown and not found["rating"]:
         raise DataError(
             f"{place}: none of {listed(names)} is known as the rating. {ASK} "

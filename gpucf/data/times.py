@@ -19,6 +19,7 @@ _KINDS = {
 }
 # Other spellings that have only one meaning, each rewritten towards ISO 8601.
 _REWRITES = [
+    (r"^(\d{5,}),(\d+)$", r"\1.\2"),  # a spreadsheet's day number, with a decimal comma
     (r"^(\d{4})[/.](\d\d?)[/.](\d\d?)", r"\1-\2-\3"),
     (r"^(\d\d?)\.(\d\d?)\.(\d{4})", r"\3-\2-\1"),
     (r"^(\d{4})-(\d)-", r"\1-0\2-"),

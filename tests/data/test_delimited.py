@@ -2,6 +2,7 @@ import logging
 
 import pytest
 
+import gpucf
 from gpucf.data.formats.blocks import LONGEST_LINE
 from gpucf.data.reading import read_pairs
 from gpucf.errors import DataError, OptionError
@@ -101,6 +102,12 @@ REFUSED = {
     lines("{u},{i},252037{n},view,96498270{n}"): "may be an id",
     lines("B00000000{n},A3NHUQ33CFH3V{u},{r},96498270{n}"): "products before",
     lines("u{u} film{i} {r}") + "ann Apollo 13 5\n": "line 7: .*holds a space",
+    "215 1500 1500\n" + lines("{u} {i} {r}", MANY): "sizes of a matrix",
+    "user,item,rating,time\n1,2,4,964982703\n1,3,3,7,964982703\n": "line 3: .*cut in two",
+    "user,title,rating\n2,Up,3\n3,Heat,2\n1,10,000,4\n": "line 4: .*quote",
+    "user,item,plays\n2,7,3\n3,8,2\n1,9,1,050\n": "line 4: .*one number",
+    "review_id,item,rating\n" + BODY: "known as the user",
+    "user_id,age\n1,20\n2,30\n": "known as the item",
     '{"user": 1, "item": 2}\n': "JSON",
     "1,2," + "9" * 3 * LONGEST_LINE: "the limit",
 }
@@ -152,6 +159,15 @@ def test_a_late_bad_line_is_named_or_skipped(read, small_blocks, caplog, line):
 def test_a_late_surprise_is_kept(read, small_blocks, line, row):
     found = triples(read(f"{LONG}{line}\n"))
     assert row in found and len(found) == len(MANY) + 1
+
+
+def test_a_rating_in_a_folders_name_does_not_become_a_click(write):
+    with pytest.raises(DataError, match="partitioning"):
+        gpucf.read_ratings(write("user,item\n1,2\n", "all/rating=5/part-0.csv").parents[1])
+
+
+def test_day_numbers_may_have_decimal_commas(read):
+    assert triples(read("user;item;rating;date\n1;2;5;45306,75\n1;2;1;45306,25\n")) == [(1, 2, 5)]
 
 
 def test_true_and_false_are_ratings(read):

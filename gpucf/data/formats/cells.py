@@ -30,7 +30,7 @@ _DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}\b|\d{4}-\d\d-\d\dT")
 _BORDER = re.compile(
     r"([-+|](?=.*--)[-+|,;:\s]*|\(\d+ rows?( affected)?\)|\d+ rows? (in set \(.*\)|selected\.))\s*"
 )
-_TRUTH = {"true": 1.0, "false": 0.0}
+TRUTH = {"true": 1.0, "false": 0.0}
 
 
 class Record(NamedTuple):
@@ -118,8 +118,8 @@ def is_date(text: str) -> bool:
 
 def rating_of(text: str, decimal: str | None, stated: bool) -> float:
     """`decimal` is the file's mark, if known; `stated`, whether the user gave it."""
-    if text.lower() in _TRUTH:
-        return _TRUTH[text.lower()]
+    if text.lower() in TRUTH:
+        return TRUTH[text.lower()]
     found = readings(text)
     # 1.234 is plain unless the file has decimal commas; 1,234 is plain only if it has.
     is_plain = stated or ("," in text) == (decimal == "comma")

@@ -20,6 +20,7 @@ from gpucf.data.formats import cells as cell
 from gpucf.data.formats.blocks import Block, not_text
 from gpucf.data.formats.jobs import Request, Tally, shown
 from gpucf.data.formats.layout import Layout
+from gpucf.data.formats.positions import is_time
 from gpucf.data.id_table import integers_if_plain
 from gpucf.data.ids import LONGEST_ID
 from gpucf.data.triples import Batch
@@ -186,8 +187,14 @@ class BlockParser:
                 raise ValueError(f"{problem}; quote any text that holds a space")
         if layout.separator == "," and roles.value is not None:
             rating = ",".join(cells[roles.value : roles.value + 2])
-            if re.fullmatch(r"-?\d+,(5|50|25|75)", rating):
+            if re.fullmatch(r"-?\d+,(5|50|25|75|0\d\d)", rating):
                 raise ValueError(f"{problem}, and {rating} may be one number")
+            if re.fullmatch(r"0\d\d", cells[roles.value]):
+                raise ValueError(f"{problem}; quote any text that holds the separator")
+        if roles.time is not None:
+            moved = cells[roles.time + len(cells) - layout.width]
+            if cells[roles.time] and is_time([moved]) and not is_time([cells[roles.time]]):
+                raise ValueError(f"{problem}, and a value before its time seems cut in two")
 
     def _is_not_data(self, cells: list[str]) -> bool:
         layout = self._layout

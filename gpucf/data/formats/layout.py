@@ -7,9 +7,10 @@ import re
 from dataclasses import dataclass, replace
 from itertools import accumulate, islice
 
-from gpucf.data.formats.cells import FLOAT_ID, MISSING, SHORTEST_CODE, is_date, is_number, readings
+from gpucf.data.formats.cells import FLOAT_ID, SHORTEST_CODE, readings
 from gpucf.data.formats.header import find_header, uncommented
 from gpucf.data.formats.jobs import Request, shown
+from gpucf.data.formats.positions import counts_up, is_time, roles_by_position
 from gpucf.data.formats.sample import (
     REMARK,
     Rows,
@@ -23,16 +24,12 @@ from gpucf.data.roles import (
     ASK,
     Roles,
     is_unnamed,
-    refuse_wide,
     roles_as_given,
     roles_by_name,
 )
 from gpucf.errors import DataError
 
 SAMPLE = 200
-_LARGEST_SCALE = 100  # a larger number may be a count, but also an id
-_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
-_ASIN, _REVIEWER = re.compile(r"B0[0-9A-Z]{8}|\d{9}[\dX]"), re.compile(r"A[0-9A-Z]{9,27}")
 
 
 @dataclass(frozen=True)
@@ -55,59 +52,9 @@ class Layout:
         return self.label or f"{form}; {self.roles.describe(self.names)}"
 
 
-def _is_time(cells: list[str]) -> bool:
-    return mostly(_COMPACT_DATE.fullmatch, cells) or mostly(
-        lambda cell: is_date(cell) or readings(cell).get("point", 0) >= 1e8, cells
-    )
-
-
-def _counts_up(cells: list[str]) -> bool:
-    return len(cells) > 2 and cells in ([str(n + k) for n in range(len(cells))] for k in (0, 1))
-
-
 def _are_codes(cells: list[str]) -> bool:
     lengths = set(map(len, cells))
     return len(set(cells)) > 2 and len(lengths) == 1 and min(lengths) >= SHORTEST_CODE
-
-
-def _roles_by_position(name: str, rows: Rows, width: int, pairs_only: bool) -> Roles:
-    first, second, third, fourth = (column_of(rows, at) for at in range(4))
-
-    def unclear(reason: str) -> DataError:
-        return DataError(f"{name} has no header, and {reason}. {ASK}")
-
-    timed = width >= 4 and _is_time(fourth)
-    if width >= 4 and not timed:
-        rest = [cell for row in rows[:20] for cell in row[1:50] if cell and cell not in MISSING]
-        if width > 4 and mostly(is_number, rest, 0.95) and not _is_time(column_of(rows, width - 1)):
-            raise refuse_wide(name, width)
-        if mostly(is_number, fourth):
-            ratings, later = ([readings(c).get("point", 0) for c in cs] for cs in (third, fourth))
-            timed = width == 4 and bool(ratings) and max(ratings) <= 10 < max(later)
-            timed &= max(ratings, default=0) < min(later) or len(set(later)) > 0.9 * len(later)
-            if not timed or _counts_up(first):
-                raise unclear(f"its {width} columns could be in any order, or be a wide matrix")
-    for at, cells in enumerate((first, second)):
-        fractions = [cell for cell in cells if re.fullmatch(r"-?\d{1,3}[.,]\d*[1-9]0*", cell)]
-        if (fractions and mostly(is_number, cells, 1)) or mostly(is_date, cells):
-            raise unclear(f"column {at + 1} holds {shown((fractions or cells)[0])}, unlike an id")
-    if mostly(_ASIN.fullmatch, first) and mostly(_REVIEWER.fullmatch, second):
-        raise unclear("it seems to give Amazon's products before their reviewers")
-    if pairs_only or width == 2:
-        return Roles(0, 1)
-    if width == 3 and mostly(is_date, third):
-        return Roles(0, 1, None, 2)
-    if _is_time(third):
-        raise unclear(f"column 3 holds {shown(third[0])}, more like a time than a rating")
-    if len(third) > 1 and not any(map(is_number, third)):
-        raise unclear(f"column 3 holds {shown(third[0])}, which is no rating")
-    large = [cell for cell in third if readings(cell).get("point", 0) > _LARGEST_SCALE]
-    if large and all(map(str.isdecimal, third)):
-        if _counts_up(first) and len(first) >= 5:
-            raise unclear("column 1 numbers the rows, unlike a user")
-        if width > 3 + timed:
-            raise unclear(f"column 3 of {width} holds {shown(large[0])}, which may be an id")
-    return Roles(0, 1, 2, 3 if timed else None)
 
 
 def _find_decimal(name: str, cells: list[str], separator: str) -> str | None:
@@ -139,11 +86,11 @@ def _find_roles(name: str, data: Rows, names: tuple[str, ...] | None, request: R
         width = max(usual_width(data), len(names or ()))
         roles = roles_as_given(name, columns, names, width, pairs_only)
         if not names and len(columns) == 3 and roles == Roles(0, 1, 2):
-            roles = replace(roles, time=3 if _is_time(column_of(data, 3)) else None)
+            roles = replace(roles, time=3 if is_time(column_of(data, 3)) else None)
     elif names is None or all(map(is_unnamed, filter(None, names))):
         index = int(names is not None and not names[0])  # a first column with no name
         rows = [row[index:] for row in data]
-        found = _roles_by_position(name, rows, _width_of(data) - index, pairs_only)
+        found = roles_by_position(name, rows, _width_of(data) - index, pairs_only)
         value, time = (None if at is None else at + index for at in (found.value, found.time))
         roles = Roles(found.user + index, found.item + index, value, time)
     else:
@@ -180,7 +127,7 @@ def find_layout(name: str, lines: list[str], request: Request) -> Layout | None:
         names = request.header
     if names is not None and all(len(row) == len(names) + 1 and row[-1] for row in data):
         firsts = column_of(data, 0)
-        if _counts_up(firsts):
+        if counts_up(firsts):
             names = ("", *names)  # R leaves the column of row names out of the header
         elif len(set(firsts)) == len(firsts) > 2 and not options.columns:
             raise DataError(f"{name} has one more column than its header has names. {ASK}")

@@ -34,3 +34,10 @@ def test_a_pivot_table_of_three_items_is_not_taken_for_triples():
 def test_the_saved_index_of_a_filtered_frame_is_no_column(tmp_path):
     pd.DataFrame(ROWS, index=[9, 3, 4, 1, 0, 7]).to_parquet(tmp_path / "ratings.parquet")
     assert triples(read_ratings(tmp_path / "ratings.parquet")) == ROWS
+
+
+def test_unnamed_columns_are_judged_as_in_a_file():
+    timed = pd.DataFrame([(1, 2, 5, 964982703), (1, 2, 1, 864982703)])
+    assert triples(Ratings.from_frame(timed)) == [(1, 2, 5)]
+    with pytest.raises(DataError, match="more like a time"):
+        Ratings.from_frame(pd.DataFrame([(1, 2, 964982703)]))
