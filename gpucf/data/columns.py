@@ -184,8 +184,14 @@ def number_or_nan(value: Any) -> float:
         return np.nan
 
 
-def as_times(column: Any) -> np.ndarray:
-    """float64: numbers as they are, dates as seconds since 1970, and NaN for the unknown."""
+def as_times(column: Any, clock: Any = None) -> np.ndarray:
+    """float64: numbers as they are, dates as seconds since 1970, and NaN for the unknown.
+
+    `clock` holds times of day, which are added to dates that have none.
+    """
+    if clock is not None:
+        dates = as_times(column)
+        return dates + np.where(dates % 86400 == 0, _seconds_of_day(clock), 0)
     column = _plain(column, "timestamp")
     if _is_arrow(column):
         return _times_of_arrow(column)
@@ -196,6 +202,19 @@ def as_times(column: Any) -> np.ndarray:
         return column.astype(np.float64)
     strings = ["" if value is None else str(value) for value in column.tolist()]
     return _times_of_arrow(Text.of_strings(strings).to_arrow())
+
+
+def _seconds_of_day(column: Any) -> np.ndarray:
+    """0 for whatever is not written like 9:30."""
+    column = _plain(column, "timestamp")
+    if _is_arrow(column):
+        encoded = column.dictionary_encode(null_encoding="encode")
+        clocks, codes = encoded.dictionary.to_pylist(), from_arrow(encoded.indices, np.int32)
+    else:
+        clocks, codes = np.unique(np.asarray(column).astype(str), return_inverse=True)
+    texts = (str(clock).strip() for clock in clocks)
+    dated = [f"1970-01-01 {text}" if ":" in text else "1970-01-01" for text in texts]
+    return np.nan_to_num(_times_of_arrow(Text.of_strings(dated).to_arrow()))[codes]
 
 
 def _times_of_arrow(column: Any) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from gpucf.data.columns import as_times
 from gpucf.data.roles import adds_role, table_roles
 from gpucf.errors import DataError
 from gpucf.read_options import Columns
@@ -49,8 +50,10 @@ def frame_columns(frame: Any, columns: Columns | None) -> tuple[list[Any], str]:
         roles = table_roles("The frame", names, columns)
     if isinstance(table, narwhals.LazyFrame):
         table = table.select([labels[at] for at in roles.positions()]).collect()
-    chosen = [
+    *chosen, clock = [
         None if at is None else table.get_column(labels[at]).to_native()
-        for at in (roles.user, roles.item, roles.value, roles.time)
+        for at in (roles.user, roles.item, roles.value, roles.time, roles.clock)
     ]
+    if clock is not None:
+        chosen[-1] = as_times(chosen[-1], clock)
     return chosen, roles.describe(names)

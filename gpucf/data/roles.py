@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 
 from gpucf.data.formats.jobs import shown
 from gpucf.errors import DataError
@@ -60,12 +60,14 @@ class Roles:
     item: int
     value: int | None = None
     time: int | None = None
+    clock: int | None = None  # the time of day, where `time` is only a date
 
     def positions(self) -> list[int]:
-        return [at for at in (self.user, self.item, self.value, self.time) if at is not None]
+        return [at for at in astuple(self) if at is not None]
 
     def describe(self, names: Sequence[str] | None) -> str:
         chosen = {"user": self.user, "item": self.item, "rating": self.value, "time": self.time}
+        chosen["time of day"] = self.clock
         return ", ".join(
             f"{role} = {shown(names[at]) if names and at < len(names) else f'column {at + 1}'}"
             for role, at in chosen.items()
@@ -151,7 +153,15 @@ def roles_by_name(place: str, names: Sequence[str], pairs_only: bool) -> Roles:
             "For clicks, name only the user and the item."
         )
     value, time = (found[role][0] if found[role] else None for role in ("rating", "time"))
-    return Roles(found["user"][0], found["item"][0], value, time)
+    return _with_clock(Roles(found["user"][0], found["item"][0], value, time), names)
+
+
+def _with_clock(roles: Roles, names: Sequence[str]) -> Roles:
+    if roles.time is None or not _plain(names[roles.time]).endswith("date"):
+        return roles
+    wanted = _plain(names[roles.time]).removesuffix("date") + "time"
+    free = (at for at in range(len(names)) if at not in roles.positions())
+    return replace(roles, clock=next((at for at in free if _plain(names[at]) == wanted), None))
 
 
 def _is_index(name: str, is_first: bool) -> bool:
@@ -213,7 +223,7 @@ def roles_as_given(
     roles = Roles(user, item, value, time)
     if len(set(roles.positions())) < len(roles.positions()):
         raise DataError(f"{place}: columns (--columns) names one column twice.")
-    return roles
+    return _with_clock(roles, names) if names and len(rest) == 1 else roles
 
 
 def table_roles(

@@ -1,3 +1,5 @@
+from datetime import time
+
 import pandas as pd
 import pytest
 
@@ -41,3 +43,18 @@ def test_unnamed_columns_are_judged_as_in_a_file():
     assert triples(Ratings.from_frame(timed)) == [(1, 2, 5)]
     with pytest.raises(DataError, match="more like a time"):
         Ratings.from_frame(pd.DataFrame([(1, 2, 964982703)]))
+
+
+@pytest.mark.parametrize("clocks", [["1:00 PM", "9:30 AM"], [time(13), time(9, 30)]])
+@pytest.mark.parametrize("columns", [None, "user,item,rating"])
+def test_a_time_of_day_beside_the_date_counts(tmp_path, write, clocks, columns):
+    frame = pd.DataFrame(
+        {"user": 1, "item": 2, "rating": [5, 1], "Date": "2024-01-31", "Time": clocks}
+    )
+    frame.to_parquet(tmp_path / "ratings.parquet")
+    text = frame.to_csv(index=False)
+    files = [tmp_path / "ratings.parquet", write(text), write(text + "# end\n", "uneven.csv")]
+    found = [read_ratings(file, columns=columns) for file in files]
+    for ratings in [*found, Ratings.from_frame(frame, columns)]:
+        assert triples(ratings) == [(1, 2, 5)]
+        assert ratings.timestamps.tolist() == [pd.Timestamp("2024-01-31 13:00Z").timestamp()]

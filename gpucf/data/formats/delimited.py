@@ -37,6 +37,7 @@ class BlockParser:
     def __init__(self, name: str, layout: Layout, request: Request) -> None:
         self._name, self._layout, self._request = name, layout, request
         self._roles = layout.roles
+        self._times = [at for at in (self._roles.time, self._roles.clock) if at is not None]
         self._needed = max(self._roles.positions()) + 1
         self._delimiter = cell.delimiter_of(layout.separator)
         stated = request.options.decimal is not None
@@ -76,7 +77,7 @@ class BlockParser:
             table = self._table(data, len(first), quoted, pa.string())
         users, items = (self._clean_ids(table[at], at) for at in (roles.user, roles.item))
         values = None if roles.value is None else self._clean_values(table[roles.value])
-        times = None if roles.time is None else as_times(table[roles.time])
+        times = as_times(*(table[at] for at in self._times)) if self._times else None
         tally.longer += len(users) * any(first[layout.width :])
         return Batch(users, items, values, times)
 
@@ -204,7 +205,8 @@ class BlockParser:
 
     def _parse_carefully(self, block: Block, tally: Tally) -> Batch:
         layout, roles = self._layout, self._roles
-        users, items, values, times = [], [], [], []
+        users, items, values = [], [], []
+        times: dict[int, list[str]] = {at: [] for at in self._times}
         lines = cell.split_lines(block.text(self._name))
         for line, cells in cell.records(lines, layout.separator):
             try:
@@ -225,13 +227,13 @@ class BlockParser:
             users.append(user)
             items.append(item)
             tally.longer += len(cells) > layout.width and any(cells[layout.width :])
-            if roles.time is not None:
-                times.append(cells[roles.time])
+            for at, column in times.items():
+                column.append(cells[at])
         return Batch(
             Text.of_strings(users),
             Text.of_strings(items),
             None if roles.value is None else np.array(values, np.float32),
-            None if roles.time is None else as_times(Text.of_strings(times).to_arrow()),
+            as_times(*(Text.of_strings(t).to_arrow() for t in times.values())) if times else None,
         )
 
     def _describer(self, block: Block, line: int, problem: str) -> Callable[[], str]:

@@ -96,7 +96,9 @@ def _find_roles(name: str, data: Rows, names: tuple[str, ...] | None, request: R
     else:
         roles = roles_by_name(name, names, pairs_only)
     if roles.time is not None and all(len(row) <= roles.time for row in data):
-        return replace(roles, time=None)
+        return replace(roles, time=None, clock=None)
+    if roles.clock is not None and not any(":" in cell for cell in column_of(data, roles.clock)):
+        return replace(roles, clock=None)
     return roles
 
 

@@ -55,11 +55,12 @@ class _Table:
 
 
 def _batch(columns: list[Any], roles: Roles) -> Batch:
+    times = columns[2 if roles.value is None else 3 :]
     return Batch(
         as_ids(columns[0], "user id"),
         as_ids(columns[1], "item id"),
         None if roles.value is None else as_values(columns[2]),
-        None if roles.time is None else as_times(columns[-1]),
+        as_times(*times) if times else None,
     )
 
 
