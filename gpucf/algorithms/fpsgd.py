@@ -92,7 +92,7 @@ def fit_fpsgd(options: FPSGDOptions, job: Job) -> Fitted:
 
 def _can_judge_a_slice(job: Job, settings: Settings) -> bool:
     """A ranking is judged on users who have clicks on both sides, so first clicks do not count."""
-    first_clicks = job.total(np.count_nonzero(job.data.user_counts))[0] * settings.ranking
+    first_clicks = job.total(int(np.count_nonzero(job.data.user_counts)))[0] * settings.ranking
     return can_spare_a_slice(job.data.count - first_clicks)
 
 

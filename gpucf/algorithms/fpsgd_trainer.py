@@ -32,8 +32,8 @@ class FactorTrainer:
         user_key, item_key = job.random(START).integers(2**63, size=2, dtype=np.uint64)
         users = mix(data.ratings.users.hashes() ^ user_key), data.user_counts, data.baseline.users
         items = mix(data.ratings.items.hashes() ^ item_key), data.item_counts, data.baseline.items
-        self.users = self._start(*(array[self._user_order] for array in users), sign=1)
-        self.items = self._start(*(array[self._layout.item_order] for array in items), sign=-1)
+        self.users = self._start(1, *(array[self._user_order] for array in users))
+        self.items = self._start(-1, *(array[self._layout.item_order] for array in items))
         self._items_are_current = True
 
     def _arrange(self, era: int) -> None:
@@ -75,8 +75,11 @@ class FactorTrainer:
             "Use fewer factors (--factors), or more ranks.",
         )
 
-    def _start(self, keys: np.ndarray, counts: np.ndarray, biases: np.ndarray, sign: int) -> Side:
-        """`keys` come from raw ids, so that the start does not depend on the number of ranks."""
+    def _start(self, sign: int, keys: np.ndarray, counts: np.ndarray, biases: np.ndarray) -> Side:
+        """`keys` come from raw ids, so that the start does not depend on the number of ranks.
+
+        To carry a negative mean, the two sides start with opposite `sign`s.
+        """
         backend, settings, units = self.job.backend, self.settings, self.settings.units
         terms = np.zeros((len(keys), 2), np.float32)
         terms[:, SHARE] = 1 / np.maximum(counts, 1)
