@@ -4,7 +4,7 @@ import io
 import logging
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,17 +21,27 @@ from gpucf.errors import DataError
 log = logging.getLogger("gpucf")
 Rows = list[list[str]]
 NO_SEPARATOR = "\x1e"
+SAMPLE_ROWS = 10_000
+_WORD = re.compile(r"[^\s,;|\[\]]+")
 _SEPARATOR = re.compile(r'"(?:[^"]|"")*"|(::|[\t|;,])')
 _SAVED_AS_FLOAT = re.compile(r"(-?(?:0|[1-9][0-9]{0,14}))\.0+")
 _TITLE_NAMES = ("title", "name", "label", "description")
 
 
+class Table(NamedTuple):
+    name: str
+    rows: Rows
+    is_named: bool  # its format says that the first row names the columns
+
+
 def read_ids(source: str, ids: IdMap, side: str, encoding: str) -> list[str]:
     """The ids of a file that has one on each line, or a column of them."""
     found: list[str] = []
-    for name, rows in _tables(source, ids, encoding):
-        column, has_header = _id_column(name, rows, ids, side, "Keep only the column of ids.")
-        found += _ids_in(name, rows[has_header:], column, ids)
+    cure = f'Keep only the column of ids, or name it "{side}" in a header.'
+    for table in _tables(source, ids, encoding):
+        column, has_header = _id_column(table, ids, side, cure)
+        found += _ids_in(table.name, table.rows[has_header:], column, ids)
+    _refuse_crowded(source, found, ids)
     return found
 
 
@@ -40,13 +50,14 @@ def read_titles(source: str, ids: IdMap, columns: Sequence[str] | None, encoding
     cure = "Name them with --title-columns ID,TITLE (names, or positions from 1)."
     titles: list[str] = []
     places = np.full(len(ids), -1)
-    for name, rows in _tables(source, ids, encoding):
+    for table in _tables(source, ids, encoding):
+        name, rows = table.name, table.rows
         if columns:
             id_column, title_column = (_place(name, rows[0], column, cure) for column in columns)
-            has_header = not all(map(is_position, columns))
+            has_header = table.is_named or not all(map(is_position, columns))
         else:
-            id_column, has_header = _id_column(name, rows, ids, "item", cure)
-            title_column = _title_column(name, rows[0], id_column, has_header, cure)
+            id_column, has_header = _id_column(table, ids, "item", cure)
+            title_column = _title_column(table, id_column, has_header, cure)
         body = rows[has_header:]
         for row in body:
             if any(row[len(rows[0]) :]):
@@ -65,15 +76,15 @@ def read_titles(source: str, ids: IdMap, columns: Sequence[str] | None, encoding
     )
 
 
-def _tables(source: str, ids: IdMap, encoding: str) -> list[tuple[str, Rows]]:
-    """The name and the rows of each file that has any."""
+def _tables(source: str, ids: IdMap, encoding: str) -> list[Table]:
+    """One for each file that has any rows."""
     tables = []
     for one in find_sources(source):
         with opened(one) as file:
             data = file.content.read()
             is_parquet = data.startswith(b"PAR1") and data.endswith(b"PAR1")
             rows = _parquet_rows(data) if is_parquet else _text_rows(one.name, data, ids, encoding)
-        tables += [(one.name, rows)] * bool(rows)
+        tables += [Table(one.name, rows, is_parquet)] * bool(rows and rows[0])
     return tables
 
 
@@ -82,6 +93,7 @@ def _parquet_rows(data: bytes) -> Rows:
 
     table = parquet.ParquetFile(io.BytesIO(data)).read()
     flat = [field.name for field in table.schema if not pa.types.is_nested(field.type)]
+    flat = [name for name in flat if not name.startswith("__index_level_")] or flat  # from pandas
     columns = [one_chunk(table[name]).to_pylist() for name in flat]
     cells = ([id_text(v) if v is not None and v == v else "" for v in c] for c in columns)
     return [flat, *map(list, zip(*cells, strict=True))]
@@ -108,35 +120,52 @@ def _text_rows(name: str, data: bytes, ids: IdMap, encoding: str) -> Rows:
     return rows
 
 
-def _id_column(name: str, rows: Rows, ids: IdMap, side: str, cure: str) -> tuple[int, bool]:
+def _id_column(table: Table, ids: IdMap, side: str, cure: str) -> tuple[int, bool]:
     """Which column holds the ids, and whether the first row is a header."""
-    first = rows[0]
+    name, rows, first = table.name, table.rows, table.rows[0]
     named = best_named(side, first) or find_name("id", first)
     if named and find_name("id", first) and re.search("name|title", first[named[0]], re.I):
         named = find_name("id", first)
-    if named and ids.lookup(first[:1])[0] < 0:
+    if named and (table.is_named or ids.lookup(first[:1])[0] < 0):
         if len(named) > 1:
             raise DataError(f"{name}: the {side} could be any of {listed(first)}. {cure}")
         return named[0], True
-    words = " ".join(first).split()
-    if len(rows) == 1 and len(words) > 1 and (ids.lookup(words) >= 0).all():
+    words = _WORD.findall(" ".join(first))
+    if len(rows) == 1 and not table.is_named and len(words) > 1 and ids.lookup(words).min() >= 0:
         raise DataError(f"{name} has its ids side by side. Put one on each line.")
-    holds_numbers = "integers" in ids.to_arrays()
-    has_header = holds_numbers and len(rows) > 1 and not any(map(str.isdecimal, first[0]))
-    if has_header:
-        log.info("%s: its first line, %s, is taken for a header.", name, listed(first))
-    return 0, has_header
+    column = int(len(first) > 1 and not first[0])  # pandas and R leave their row numbers unnamed
+    has_header = table.is_named or column > 0
+    if not has_header and _holds_numbers(ids) and len(rows) > 1:
+        has_header = not any(map(str.isdecimal, first[0]))
+        if has_header:
+            log.info("%s: its first line, %s, is taken for a header.", name, listed(first))
+    found = [ids.lookup(_sample(rows[has_header:], at)) for at in range(column, len(first))]
+    own, *others = (len(np.unique(known[known >= 0])) for known in found)
+    if 2 * max(others, default=0) > own:
+        raise DataError(f"{name}: the {side} could be any of {listed(first)}. {cure}")
+    return column, has_header
 
 
-def _title_column(name: str, first: list[str], id_column: int, has_header: bool, cure: str) -> int:
-    others = [at for at in range(len(first)) if at != id_column]
-    if others and (len(others) == 1 or not has_header):
+def _holds_numbers(ids: IdMap) -> bool:
+    return "integers" in ids.to_arrays()
+
+
+def _sample(rows: Rows, column: int) -> list[str]:
+    return [row[column] for row in rows[:SAMPLE_ROWS] if column < len(row) and row[column]]
+
+
+def _title_column(table: Table, id_column: int, has_header: bool, cure: str) -> int:
+    first = table.rows[0]
+    others = [at for at in range(len(first)) if at != id_column and (first[at] or not has_header)]
+    if len(others) == 1:
         return others[0]
-    for word in _TITLE_NAMES:
-        for at in others:
-            if word in first[at].casefold():
-                return at
-    raise DataError(f"{name}: which of {listed(first)} are the id and the title? {cure}")
+    if has_header:
+        likely = (at for word in _TITLE_NAMES for at in others if word in first[at].casefold())
+    else:  # a year or a price may come before the title
+        likely = (at for at in others if re.search(r"[^\W\d]", "".join(_sample(table.rows, at))))
+    if (column := next(likely, None)) is None:
+        raise DataError(f"{table.name}: which of {listed(first)} are the id and the title? {cure}")
+    return column
 
 
 def _place(name: str, first: list[str], column: str, cure: str) -> int:
@@ -150,7 +179,26 @@ def _ids_in(name: str, rows: Rows, column: int, ids: IdMap) -> list[str]:
     found = [row[column] if column < len(row) else "" for row in rows]
     if "" in found:
         raise DataError(f"{name}: the line {listed(rows[found.index('')])} has no id. Fix it.")
-    for at in np.flatnonzero(ids.lookup(as_ids(found)) < 0):
-        if whole := _SAVED_AS_FLOAT.fullmatch(found[at]):
-            found[at] = whole[1]
-    return found
+    return as_meant(found, ids)
+
+
+def as_meant(cells: list[str], ids: IdMap) -> list[str]:
+    """`cells`, with any unknown one that is written like 42.0 turned into 42."""
+    cells = list(cells)
+    for at in np.flatnonzero(ids.lookup(as_ids(cells)) < 0):
+        if whole := _SAVED_AS_FLOAT.fullmatch(cells[at]):
+            cells[at] = whole[1]
+    return cells
+
+
+def _refuse_crowded(name: str, cells: list[str], ids: IdMap) -> None:
+    """An id that shares its cell would pass for an unknown one, and so escape a deny list."""
+    unknown = [cells[at] for at in np.flatnonzero(ids.lookup(as_ids(cells)) < 0)]
+    split = {cell: words for cell in unknown if (words := _WORD.findall(cell)) not in ([], [cell])}
+    crowded = ids.lookup([words[0] for words in split.values()]) >= 0
+    if not _holds_numbers(ids):  # a name may well begin with another
+        crowded &= ids.lookup([words[-1] for words in split.values()]) >= 0
+        crowded &= np.array([bool(re.search(r"[\d,;|]", cell)) for cell in split], bool)
+    if crowded.any():
+        line = listed([list(split)[crowded.argmax()]])
+        raise DataError(f"{name}: {line} holds more than an id. Put one alone on each line.")

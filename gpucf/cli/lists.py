@@ -65,10 +65,14 @@ class ListJob:
 
     def asked(self, ids: "IdMap", side: str) -> Any:
         """The ids that are to get a list; None if none were named."""
+        from gpucf.cli.id_files import as_meant
         from gpucf.data.columns import as_ids
         from gpucf.data.id_table import integers_if_plain
 
-        asked = getattr(self._arguments, side) or self.ids_in(f"{side}s", ids, side)
+        typed = getattr(self._arguments, side)
+        if typed and "" in typed:
+            raise OptionError(f"--{side} is empty. Give an id.")
+        asked = as_meant(typed, ids) if typed else self.ids_in(f"{side}s", ids, side)
         if asked == []:
             raise DataError(f"The file of --{side}s holds no ids. Put one on each line.")
         if asked is None or "text" in ids.to_arrays():

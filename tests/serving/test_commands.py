@@ -86,6 +86,8 @@ def test_recommend_streams_every_user(command, saved, tmp_path, monkeypatch):
         b"why;movieId\nold;A\nrude;B\n",
         b"A,old\nB,rude\n",
         b"A.0\nB.0\n",
+        b",0\n0,A\n1,B\n",
+        b'"","x"\n"1",A\n"2",B\n',
     ],
 )
 def test_a_list_of_ids_is_read_as_people_save_it(command, saved, tmp_path, content):
@@ -104,6 +106,11 @@ def test_a_list_of_ids_is_read_as_people_save_it(command, saved, tmp_path, conte
         ("1 2", "side by side"),
         ('"1\n2\n', "quotes"),
         ("x,\n,y", "no id"),
+        ("[1, 2]", "side by side"),
+        ("1,7,4.5\n2,8,3.5\n", "could be any of"),
+        ("old,1\nrude,2\nold,3\n", "could be any of"),
+        ("1\n2,3\n", "more than an id"),
+        ("1 sold out\n2 sold out\n", "more than an id"),
     ],
 )
 def test_an_unclear_deny_list_is_refused(command, saved, tmp_path, content, message):
@@ -111,6 +118,17 @@ def test_an_unclear_deny_list_is_refused(command, saved, tmp_path, content, mess
     status, out, err = command("recommend", saved, "--deny", tmp_path / "deny")
     assert (status, out) == (1, "")
     assert message in err
+
+
+def test_a_parquet_column_s_name_is_not_an_id(command, saved, tmp_path):
+    parquet.write_table(pa.table({"0": [5, 6], "__index_level_0__": [1, 2]}), tmp_path / "ids")
+    out = command("recommend", saved, "--users", tmp_path / "ids", "-n", 1)[1]
+    assert column(out, "user") == ["5", "6"]
+
+
+def test_a_typed_id_may_be_a_float_but_not_empty(command, saved):
+    assert command("recommend", saved, "--user", "3.0") == command("recommend", saved, "--user", 3)
+    assert "--user is empty" in command("recommend", saved, "--user", "")[2]
 
 
 def test_users_come_from_a_file_or_from_their_ratings(command, saved, tmp_path):
@@ -130,6 +148,8 @@ def test_users_come_from_a_file_or_from_their_ratings(command, saved, tmp_path):
         ('movieId,title,genres\n1,"Amélie, The",Comedy\n2,-30-,Drama\n', ()),
         ("1::Amélie, The::Comedy\n2::-30-::Drama\n", ()),
         ("year\tname\tid\n2001\tAmélie, The\t1\n1959\t-30-\t2\n", ()),
+        ("1|2001|Amélie, The\n2|1959|-30-\n", ()),
+        (',k,t\n0,1,"Amélie, The"\n1,2,-30-\n', ()),
         ("x|1|Amélie, The\ny|2|-30-\n", ("--title-columns", "2,3")),
     ],
 )
