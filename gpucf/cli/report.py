@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from gpucf.cli.flags import add_flags, given
-from gpucf.cli.tables import check_output
+from gpucf.cli.tables import check_output, file_or_stdout
 from gpucf.read_options import ReadOptions
 from gpucf.run_options import DeviceOptions
 
@@ -15,7 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "ratings", nargs="*", help="ratings to score; those it was trained on are left out"
     )
-    parser.add_argument("--output", metavar="FILE", help="where to write (default: stdout)")
+    parser.add_argument(
+        "--output", metavar="FILE", type=file_or_stdout, help="where to write (default: stdout)"
+    )
     add_flags(parser, DeviceOptions)
     add_flags(parser, ReadOptions, "reading")
 

@@ -1,6 +1,7 @@
 """Writes a command's table, piece by piece: CSV to stdout, or CSV or Parquet to --output."""
 
 import argparse
+import importlib
 import logging
 import sys
 from collections.abc import Container, Iterable, Iterator, Mapping
@@ -18,11 +19,19 @@ FORMULA = r"^(\s*[=+@-]|[\t\r])"
 # Ids such as -7, @ann and -Xk_3 can call nothing, and programs need them as they are.
 PLAIN_NAME = r"^[+@-][\pL\pN_.-]*$"
 NEEDS_QUOTES = '",\r\n'
+COMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
+
+
+def file_or_stdout(name: str) -> str | None:
+    return None if name == "-" else name
 
 
 def add_output_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--output", metavar="FILE", help="CSV, or Parquet if so named (default: CSV to stdout)"
+        "--output",
+        metavar="FILE",
+        type=file_or_stdout,
+        help="CSV, or what the name says: .parquet, .gz, .bz2 or .xz (default: CSV to stdout)",
     )
     parser.add_argument(
         "--verbatim",
@@ -67,7 +76,18 @@ def _opened(output: PathLike | None) -> Iterator[IO[bytes]]:
         yield sys.stdout.buffer
     else:
         with replacing(output) as temporary, temporary.open("wb") as file:
-            yield file
+            if module := COMPRESSORS.get(Path(output).suffix.lower()):
+                with _compressing(module, file) as packed:
+                    yield packed
+            else:
+                yield file
+
+
+def _compressing(module: str, file: IO[bytes]) -> Any:
+    library = importlib.import_module(module)
+    if module == "gzip":  # which would record the temporary name, and defaults to its slowest level
+        return library.GzipFile("", "wb", 4, file, mtime=0)
+    return library.open(file, "wb")
 
 
 def _as_table(piece: Piece) -> Any:

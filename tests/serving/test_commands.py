@@ -1,5 +1,7 @@
+import bz2
 import gzip
 import json
+import lzma
 import re
 
 import numpy as np
@@ -59,6 +61,13 @@ def test_ids_come_back_exactly_but_formulas_stay_text(command, odd, tmp_path, na
         *ODD_IDS,
         *FORMULAS,
     }
+
+
+@pytest.mark.parametrize(("suffix", "library"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
+def test_output_is_what_its_name_says(command, saved, tmp_path, suffix, library):
+    words, path = ("recommend", saved, "--user", 3, "--output"), tmp_path / f"top.csv.{suffix}"
+    command(*words, path)
+    assert library.decompress(path.read_bytes()).decode() == command(*words, "-")[1] != ""
 
 
 def test_recommend_streams_every_user(command, saved, tmp_path, monkeypatch):
