@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,7 +11,6 @@ import numpy as np
 from gpucf import runtime
 from gpucf.algorithms.driver import Epoch
 from gpucf.algorithms.job import Fitted, Job
-from gpucf.data.columns import as_ids
 from gpucf.data.ratings import Ratings
 from gpucf.declare import declared
 from gpucf.errors import GpucfError, OptionError
@@ -19,6 +18,7 @@ from gpucf.files import PathLike
 from gpucf.models import cross_validation, evaluation, predicting, report, updating
 from gpucf.models.fitting import run_fit
 from gpucf.models.hooks import Bilinear, FoldIn, Side
+from gpucf.models.id_arguments import given_ids, is_one_id
 from gpucf.models.inputs import Inputs
 from gpucf.models.joining import save_model
 from gpucf.models.knowledge import Knowledge
@@ -151,8 +151,17 @@ class Model(TrainingOptions, RunOptions, ABC):
         allow: Any = None,
         deny: Any = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """`recommend` for a stranger who gave `items` these ratings, or clicked on them."""
-        items = as_ids(items, "item id")
+        """`recommend` for a stranger who gave `items` these ratings, or clicked on them.
+
+        `items` may also map each item to its rating. With no items, the list is an unknown user's.
+        """
+        if isinstance(items, Mapping) and values is None:
+            items, values = list(items), list(items.values())
+        elif is_one_id(items) and values is not None and np.ndim(values) == 0:
+            values = [values]
+        items = given_ids(items, "item id")
+        if not len(items) and not (values is not None and np.size(values)):
+            return self._recommender().general(_length(n), allow, deny)
         ratings = Ratings.from_arrays(np.zeros(len(items), int), items, values, threads=1)
         return self._visited(ratings, anonymous=True).recommend(0, n, allow=allow, deny=deny)
 

@@ -13,6 +13,7 @@ from gpucf.models.base import Model
 from gpucf.models.coclustering_tables import ScoreTables
 from gpucf.models.coclustering_update import fold_in
 from gpucf.models.hooks import Bilinear, FoldIn
+from gpucf.models.id_arguments import given_ids
 from gpucf.models.model_file import Arrays
 
 
@@ -47,11 +48,11 @@ class CoClustering(Model, CoClusteringOptions):
 
     def user_labels_of(self, users: Any) -> np.ndarray:
         """The cluster of each raw id; -1 for an unknown one."""
-        rows = self.knowledge.user_rows(users)
+        rows = self.knowledge.user_rows(given_ids(users, "user id"))
         return _labels(self.knowledge.user_arrays["user_labels"][rows], rows + 1)
 
     def item_labels_of(self, items: Any) -> np.ndarray:
-        rows = self.knowledge.item_rows(items)
+        rows = self.knowledge.item_rows(given_ids(items, "item id"))
         return _labels(self.knowledge.shared_arrays["item_labels"][rows], rows + 1)
 
     @property

@@ -4,9 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpucf.data.columns import as_ids
 from gpucf.errors import DataError
-from gpucf.models.id_arguments import is_one_id
+from gpucf.models.id_arguments import given_ids, is_one_id
 from gpucf.models.unknown_ids import check_pairs, check_unknown
 
 if TYPE_CHECKING:
@@ -16,8 +15,8 @@ if TYPE_CHECKING:
 def predict(model: "Model", users: Any, items: Any) -> np.ndarray:
     knowledge = model.knowledge
     has_one = is_one_id(users) or is_one_id(items)
-    users = as_ids([users] if is_one_id(users) else users, "user id")
-    items = as_ids([items] if is_one_id(items) else items, "item id")
+    users = given_ids(users, "user id")
+    items = given_ids(items, "item id")
     user_rows, item_rows = knowledge.user_rows(users), knowledge.item_rows(items)
     if has_one:
         user_rows, item_rows = np.broadcast_arrays(user_rows, item_rows)

@@ -9,11 +9,10 @@ import numpy as np
 
 from gpucf.algorithms.held_out import trained_rows
 from gpucf.backends.ranking_protocol import ItemLists
-from gpucf.data.columns import as_ids
 from gpucf.data.ids import IdMap
 from gpucf.errors import DataError, OptionError
 from gpucf.models import seen
-from gpucf.models.id_arguments import every_id, is_one_id
+from gpucf.models.id_arguments import every_id, given_ids, is_one_id
 from gpucf.models.search import Lists, Search, joined
 from gpucf.models.unknown_ids import check_listed
 
@@ -29,7 +28,7 @@ def allowed_rows(ids: IdMap, known: np.ndarray, allow: Any, deny: Any) -> np.nda
     for name, listed in (("allow", allow), ("deny", deny)):
         if listed is None:
             continue
-        rows = ids.lookup(as_ids([listed] if is_one_id(listed) else listed, f"{name} list's id"))
+        rows = ids.lookup(given_ids(listed, f"{name} list's id"))
         flags = np.zeros(len(ids), bool)
         flags[rows[rows >= 0]] = True
         if missing := int(np.count_nonzero(rows < 0)):
@@ -84,7 +83,7 @@ class Recommender:
     def rows_of(self, users: Any) -> np.ndarray:
         """The row of each raw id, or of every user for None. It may have seen items only."""
         knowledge = self.knowledge
-        users = every_id(knowledge.users) if users is None else as_ids(users, "user id")
+        users = every_id(knowledge.users) if users is None else given_ids(users, "user id")
         rows = knowledge.users.lookup(users)
         unknown = int(np.count_nonzero(trained_rows(rows, knowledge.user_counts) < 0))
         fate = "they get the items that suit users in general"
@@ -103,9 +102,14 @@ class Recommender:
             found = self._search.top(self._form.user_vectors[row : row + 1], n, allowed, own)
             items, scores = found.only(knowledge.items)
             return items, self._form.link(scores + self._form.user_biases[row])
-        rows = self.rows_of([users] if is_one else users)
+        rows = self.rows_of(users)
         lists = joined(self.stream(rows, n, allowed, skipped), len(rows), n)
         return lists.only(knowledge.items) if is_one else lists.by_id(knowledge.items)
+
+    def general(self, n: int, allow: Any, deny: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The list of someone who has rated nothing."""
+        lists = self._fallback.top(None, *self.narrow(n, allow, deny), ItemLists.empty(1))
+        return lists.only(self.knowledge.items)
 
     def stream(
         self, rows: np.ndarray, n: int, allowed: np.ndarray, skipped: ItemLists

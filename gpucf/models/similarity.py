@@ -13,12 +13,11 @@ import numpy as np
 
 from gpucf.algorithms.held_out import trained_rows
 from gpucf.backends.ranking_protocol import ItemLists
-from gpucf.data.columns import as_ids
 from gpucf.data.matrix import offsets_of
 from gpucf.errors import DataError
 from gpucf.models import seen
 from gpucf.models.hooks import Side
-from gpucf.models.id_arguments import every_id, is_one_id
+from gpucf.models.id_arguments import every_id, given_ids, is_one_id
 from gpucf.models.recommending import RESULT_COST, allowed_rows
 from gpucf.models.search import Lists, Search, joined
 from gpucf.models.unknown_ids import check_listed
@@ -48,7 +47,7 @@ class Neighbours:
 
     def rows_of(self, ids: Any) -> np.ndarray:
         """The row of each raw id, or of every one for None; -1 for an unknown one."""
-        ids = every_id(self.ids) if ids is None else as_ids(ids, f"{self.side} id")
+        ids = every_id(self.ids) if ids is None else given_ids(ids, f"{self.side} id")
         rows = trained_rows(self.ids.lookup(ids), self._own.counts)
         unknown = int(np.count_nonzero(rows < 0))
         if unknown and unknown == len(rows):
@@ -61,7 +60,7 @@ class Neighbours:
 
     def similar(self, ids: Any, n: int, allow: Any, deny: Any) -> tuple[np.ndarray, np.ndarray]:
         is_one = ids is not None and is_one_id(ids)
-        rows = self.rows_of([ids] if is_one else ids)
+        rows = self.rows_of(ids)
         n, allowed = self.narrow(n, allow, deny)
         lists = joined(self.stream(rows, n, allowed), len(rows), n)
         return lists.only(self.ids) if is_one else lists.by_id(self.ids)

@@ -143,3 +143,33 @@ def test_nothing_is_like_an_unknown_item():
     assert trained().similar_items(["new", 1], n=2)[0][0].tolist() == [None, None]
     with pytest.raises(DataError, match="unknown"):
         trained().similar_items("new")
+
+
+@pytest.mark.parametrize("form", [np.array, list, np.ndarray.tolist])
+def test_a_mask_is_not_taken_for_the_ids_0_and_1(form):
+    model = trained()
+    mask = form(model.item_ids % 2 == 0)
+    for call in (
+        lambda: model.recommend(3, allow=mask),
+        lambda: model.recommend(3, deny=mask),
+        lambda: model.recommend(mask),
+        lambda: model.similar_items(mask),
+        lambda: model.predict(3, mask),
+    ):
+        with pytest.raises(DataError, match="True or False"):
+            call()
+
+
+def test_a_stranger_may_have_rated_one_item_or_none(kind):
+    model = trained(kind)
+    np.testing.assert_equal(model.recommend_from([], deny=5), model.recommend("ann", deny=5))
+    np.testing.assert_equal(model.recommend_from(7, 5), model.recommend_from([7], [5]))
+    np.testing.assert_equal(
+        model.recommend_from({7: 5, 2: 1}), model.recommend_from([7, 2], [5, 1])
+    )
+
+
+def test_one_id_has_a_label_too():
+    model = trained("coclustering")
+    assert model.user_labels_of("42").tolist() == [model.user_labels[42]]
+    assert model.item_labels_of(7).tolist() == [model.item_labels[7]]
