@@ -8,6 +8,7 @@ import numpy as np
 from gpucf.algorithms.held_out import Pairs
 from gpucf.data.ratings import Ratings
 from gpucf.errors import DataError
+from gpucf.models.id_arguments import every_id
 from gpucf.models.knowledge import Knowledge
 from gpucf.models.unknown_ids import check_swapped, check_unknown, unknown_counts
 
@@ -31,6 +32,10 @@ def checked_pairs(knowledge: Knowledge, ratings: Ratings, fate: str) -> Pairs:
     pairs = knowledge.align(ratings)
     unknown = unknown_counts(pairs)
     check_swapped("ratings", *knowledge.sides, ratings, unknown[2])
+    if unknown[2]:
+        users, items = knowledge.sides
+        users.check_spelling("user", every_id(ratings.users))
+        items.check_spelling("item", every_id(ratings.items))
     check_unknown("ratings", len(ratings), *unknown, fate=fate)
     return pairs
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from gpucf.errors import DataError
 from gpucf.models.id_arguments import given_ids, is_one_id
-from gpucf.models.unknown_ids import check_pairs, check_unknown
+from gpucf.models.unknown_ids import LEAST_EVIDENCE, check_pairs, check_unknown
+from gpucf.models.unknown_zeros import check_zeros
 
 if TYPE_CHECKING:
     from gpucf.models.base import Model
@@ -28,8 +29,12 @@ def predict(model: "Model", users: Any, items: Any) -> np.ndarray:
     unknown = np.flatnonzero((user_rows | item_rows) < 0)
     if len(users) == len(items):
         check_pairs("pairs", *knowledge.sides, users, items, len(users), len(unknown))
-    sides = (int(np.count_nonzero(rows[unknown] < 0)) for rows in (user_rows, item_rows))
-    check_unknown("pairs", len(user_rows), next(sides), next(sides), len(unknown))
+    new_users, new_items = (unknown[rows[unknown] < 0] for rows in (user_rows, item_rows))
+    if len(users) > 1:
+        check_zeros("user ids", knowledge.users, users, new_users, LEAST_EVIDENCE)
+    if len(items) > 1:
+        check_zeros("item ids", knowledge.items, items, new_items, LEAST_EVIDENCE)
+    check_unknown("pairs", len(user_rows), len(new_users), len(new_items), len(unknown))
     return predict_rows(model, user_rows, item_rows, unknown)
 
 

@@ -15,6 +15,7 @@ from gpucf.models import seen
 from gpucf.models.id_arguments import every_id, given_ids, is_one_id
 from gpucf.models.search import Lists, Search, joined
 from gpucf.models.unknown_ids import check_listed
+from gpucf.models.unknown_zeros import check_zeros
 
 if TYPE_CHECKING:
     from gpucf.models.base import Model
@@ -28,7 +29,9 @@ def allowed_rows(ids: IdMap, known: np.ndarray, allow: Any, deny: Any) -> np.nda
     for name, listed in (("allow", allow), ("deny", deny)):
         if listed is None:
             continue
-        rows = ids.lookup(given_ids(listed, f"{name} list's id"))
+        listed = given_ids(listed, f"{name} list's id")
+        rows = ids.lookup(listed)
+        check_zeros(f"{name} list's ids", ids, listed, np.flatnonzero(rows < 0), least=1)
         flags = np.zeros(len(ids), bool)
         flags[rows[rows >= 0]] = True
         if missing := int(np.count_nonzero(rows < 0)):

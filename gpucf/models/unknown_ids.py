@@ -10,6 +10,7 @@ from gpucf.data.ids import IdMap
 from gpucf.data.ratings import Ratings
 from gpucf.errors import DataError
 from gpucf.models.id_arguments import every_id
+from gpucf.models.unknown_zeros import check_zeros
 
 log = logging.getLogger("gpucf")
 NEARLY_ALL, FEW = 0.95, 0.02
@@ -26,6 +27,10 @@ class Known(NamedTuple):
 
     def has(self, ids: Any) -> np.ndarray:
         return trained_rows(self.ids.lookup(ids), self.counts) >= 0
+
+    def check_spelling(self, side: str, ids: Any) -> None:
+        unknown = np.flatnonzero(self.ids.lookup(ids) < 0)
+        check_zeros(f"{side} ids", self.ids, ids, unknown, LEAST_EVIDENCE)
 
     def claims(self, ids: Any, other: "Known") -> int:
         """How many distinct `ids` are known on this side, and not on the `other`."""
@@ -123,6 +128,7 @@ def check_listed(side: str, own: Known, other: Known, ids: Any, unknown: int, fa
     """Report the `unknown` ones of a list of raw ids, and refuse a list of the other side's."""
     if not unknown:
         return
+    own.check_spelling(side, ids)
     if (
         unknown >= max(LEAST_EVIDENCE, NEARLY_ALL * len(ids))
         and other.has(ids).mean() >= NEARLY_ALL

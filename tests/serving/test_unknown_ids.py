@@ -73,3 +73,28 @@ def test_items_are_not_taken_for_new_users():
     with pytest.raises(DataError, match="known as items"):
         model.recommend(model.item_ids)
     assert model.recommend(np.arange(100, 200))[0].shape == (100, 10)
+
+
+PLAIN, PADDED = np.arange(50, 200), np.array([f"{number:03}" for number in range(50, 200)])
+
+
+@pytest.mark.parametrize(("known", "given"), [(PADDED, PLAIN), (PLAIN, PADDED)])
+def test_ids_that_lost_their_leading_zeros_are_refused(known, given):
+    users = np.arange(1000, 1100)
+    model = model_of(users, known)
+    for call in (
+        *each_call(model, *pairs(users, given)),
+        lambda: model.predict(1000, given),
+        lambda: model.similar_items(given),
+        lambda: model.recommend(1000, deny=given[:1]),
+    ):
+        with pytest.raises(DataError, match="leading zeros"):
+            call()
+    assert np.isfinite(model.predict(1000, given[0])).all()
+
+
+def test_a_model_with_both_spellings_keeps_them_apart():
+    users = np.arange(1000, 1100)
+    model = model_of(users, [*PADDED, "7"])
+    model.update(gpucf.Ratings.from_arrays(*pairs(users, PLAIN), np.full(400, 3)))
+    assert {"050", "50", "099", "99"} & set(model.item_ids) > {"050", "099"}
