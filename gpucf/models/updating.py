@@ -36,6 +36,9 @@ def updated(model: "Model", ratings: Ratings) -> Knowledge:
     cure = "Use a machine with more memory."
     require_memory(sum(array.nbytes for array in arrays), "Updating the model", cure)
     users, items = old.users.union(ratings.users), old.items.union(ratings.items)
+    for side, before, after in ("user", old.users, users), ("item", old.items, items):
+        if "text" in after.to_arrays().keys() - before.to_arrays().keys():
+            log.warning("A new %s id is not a plain integer, so all now come back as text.", side)
     old_users = old.users.lookup(every_id(users))
     new = _with_items(_with_users(old, users, old_users), items)
     pairs = _by_row(ratings, users, items, values)

@@ -127,3 +127,10 @@ def test_bad_ratings_leave_the_model_as_it_was(columns, message):
     with pytest.raises(DataError, match=message):
         model.update(Ratings.from_arrays(*columns))
     assert model.knowledge is knowledge
+
+
+def test_an_update_that_turns_ids_into_text_says_so(caplog):
+    model = trained().update(gpucf.Ratings.from_arrays([1, 999], ["film", 2], [5, 2]))
+    assert "A new item id is not a plain integer" in caplog.text
+    assert "A new user id" not in caplog.text
+    assert isinstance(model.recommend(3)[0][0], str)
