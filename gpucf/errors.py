@@ -1,5 +1,7 @@
 """The errors that a user can mend. Each message gives the value, the rule and the cure."""
 
+import signal
+
 
 class GpucfError(Exception):
     """Base of them all; the command line prints these without a traceback."""
@@ -35,6 +37,12 @@ class TrainingError(GpucfError, RuntimeError):
 
 class DivergenceError(TrainingError):
     """The parameters grew without bound."""
+
+
+class PreemptedError(TrainingError):
+    """The job was told to stop, and has saved its progress."""
+
+    exit_status = 128 + signal.SIGTERM
 
 
 class RegressionError(GpucfError):

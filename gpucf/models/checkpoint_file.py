@@ -20,18 +20,12 @@ from gpucf.backends.protocol import Backend
 from gpucf.comm.streams import Stream, broadcast, scatter
 from gpucf.comm.team import Team, gather_values
 from gpucf.declare import spelled
-from gpucf.errors import OptionError, RegressionError, TrainingError
+from gpucf.errors import OptionError, PreemptedError, RegressionError
 from gpucf.files import check_writable
 from gpucf.models.model_file import Arrays, prefixed, read_archive, under, write_together
 
 log = logging.getLogger("gpucf")
 KIND = "checkpoint"
-
-
-class PreemptedError(TrainingError):
-    """The job was told to stop, and has saved its progress."""
-
-    exit_status = 128 + signal.SIGTERM
 
 
 class CheckpointFile:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpucf.algorithms.driver import Driver, diverged
-from gpucf.errors import ModelFileError, OptionError, OutputError, TrainingError
+from gpucf.errors import ModelFileError, OptionError, OutputError, PreemptedError
 from tests.planted import planted
 from tests.ranks.models import SMALL, assert_same_model, small
 from tests.ranks.threads import run_ranks
@@ -143,7 +143,7 @@ def test_sigterm_saves_at_once_and_the_handler_is_given_back(path, moment):
             signal.raise_signal(signal.SIGTERM)
 
     handler = signal.getsignal(signal.SIGTERM)
-    with pytest.raises(TrainingError, match=f"SIGTERM after train epoch {moment}"):
+    with pytest.raises(PreemptedError, match=f"SIGTERM after train epoch {moment}"):
         small(epochs=4, checkpoint=path).fit(TRAIN, on_epoch=preempt)
     assert signal.getsignal(signal.SIGTERM) is handler
     resumed, ran = train(1, epochs=4, checkpoint=path)
@@ -159,7 +159,7 @@ def test_sigterm_in_a_later_trial_is_not_taken_for_divergence(path):
         if len(phases) == 2:
             signal.raise_signal(signal.SIGTERM)
 
-    with pytest.raises(TrainingError, match=r"SIGTERM after trial \S+ epoch 1\."):
+    with pytest.raises(PreemptedError, match=r"SIGTERM after trial \S+ epoch 1\."):
         small(checkpoint=path).fit(TRAIN, on_epoch=preempt)
     assert len(phases) == 2
     assert_same_model(train(1, checkpoint=path)[0], train(1)[0])
