@@ -29,8 +29,9 @@ KIND = "checkpoint"
 
 
 class CheckpointFile:
-    def __init__(self, path: str, interval: float, comm: Team) -> None:
-        self.path, self._interval, self._comm = path, interval, comm
+    def __init__(self, path: str, interval: float, comm: Team, defaults: dict[str, Any]) -> None:
+        """`defaults` stand in for options that were added after the file was written."""
+        self.path, self._interval, self._comm, self._defaults = path, interval, comm, defaults
         self._job: dict[str, Any] = {}  # what the header says besides the runs
         self._last_saved = monotonic()
         self._cleanup = ExitStack()
@@ -144,7 +145,7 @@ class CheckpointFile:
     def _refuse_changes(
         self, header: dict[str, Any], options: dict[str, Any], marks: dict[str, Any]
     ) -> None:
-        then, now = header["options"], options
+        then, now = self._defaults | header["options"], options
         names = ["algorithm"] if then["algorithm"] != now["algorithm"] else now
         changes = [
             f"{spelled(name)} was {_shown(then.get(name))} and is now {_shown(now[name])}"

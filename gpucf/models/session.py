@@ -35,18 +35,16 @@ def open_session(options: RunOptions) -> Iterator[Session]:
         checkpoint = None
         require_agreement(comm, {"checkpoint": options.checkpoint is not None})
         if options.checkpoint is not None:
-            checkpoint = CheckpointFile(options.checkpoint, options.checkpoint_interval, comm)
+            path, interval = options.checkpoint, options.checkpoint_interval
+            defaults = {field.name: field.default for field in declared(options)}
+            checkpoint = CheckpointFile(path, interval, comm, defaults)
         with bounded_pools(threads), checkpoint.in_use() if checkpoint else nullcontext():
             yield Session(comm, backend, threads, checkpoint)
 
 
-def model_options(options: RunOptions) -> dict[str, Any]:
-    """Those of a model's options that shape the result."""
-    where = {field.name for field in declared(RunOptions)}
-    names = [field.name for field in declared(options) if field.name not in where]
-    return {"algorithm": getattr(options, "algorithm", None)} | {
-        name: getattr(options, name) for name in names
-    }
+def model_options(model: Any) -> dict[str, Any]:
+    """The algorithm, and those of its options that shape the result."""
+    return {"algorithm": model.algorithm, **model.options}
 
 
 def require_agreement(comm: Team, settings: dict[str, Any]) -> None:

@@ -5,6 +5,7 @@ import pytest
 
 from gpucf.algorithms.driver import Driver, diverged
 from gpucf.errors import ModelFileError, OptionError, OutputError, PreemptedError
+from gpucf.models.model_file import read_archive, write_archive
 from tests.planted import planted
 from tests.ranks.models import SMALL, assert_same_model, small
 from tests.ranks.threads import run_ranks
@@ -116,6 +117,16 @@ def test_changes_are_refused_by_name(path, change, words):
     with pytest.raises(OptionError, match=words):
         train(2, checkpoint=path, epochs=4, **change)
     assert path.read_bytes() == before
+
+
+def test_an_option_that_the_checkpoint_predates_counts_as_its_default(path):
+    crash(1, crash_at=2, checkpoint=path, epochs=4)
+    header, arrays = read_archive(path, "checkpoint")
+    del header["options"]["seed"]
+    write_archive(path, "checkpoint", header, arrays)
+    with pytest.raises(OptionError, match="was 0 and is now 1"):
+        train(1, checkpoint=path, epochs=4, seed=1)
+    assert train(1, checkpoint=path, epochs=4)[1] == 3
 
 
 def test_another_warm_start_is_refused(path):
