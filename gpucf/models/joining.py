@@ -1,8 +1,10 @@
 """Makes one model, and one file, of what several ranks have learnt."""
 
+import copy
 import dataclasses
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn, cast
 
 import numpy as np
@@ -24,12 +26,28 @@ class JointKnowledge(Knowledge):
 
     team: Team
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle leaves the ranks behind, and so is saved alone, like a loaded model."""
+        return partial(Knowledge, **_fields(self)), ()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "JointKnowledge":
+        """A copy stays among the ranks, who still save it together."""
+        memo[id(self.team)] = self.team
+        return JointKnowledge(**copy.deepcopy(_fields(self), memo), team=self.team)
+
+
+def _fields(knowledge: Knowledge) -> dict[str, Any]:
+    return {field.name: getattr(knowledge, field.name) for field in dataclasses.fields(Knowledge)}
+
 
 class SpreadSeen:
     """Stands for seen lists that no rank holds whole, since they are as large as the ratings."""
 
     def __init__(self, offsets: np.ndarray, items: Stream) -> None:
         self.stream, self.for_saving = items, Seen(offsets, cast(np.ndarray, items))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "SpreadSeen":
+        return self  # nothing can change it
 
     def _refuse(self) -> NoReturn:
         raise GpucfError(
@@ -38,7 +56,7 @@ class SpreadSeen:
         )
 
     offsets = items = property(_refuse)
-    __iter__ = _refuse
+    __iter__ = __reduce__ = _refuse
 
 
 def join(
@@ -63,8 +81,7 @@ def join(
         assert own.seen is not None
         offsets = offsets_of(whole(np.diff(own.seen.offsets)))
         seen = cast(Seen, SpreadSeen(offsets, Stream.of(own.seen.items, comm)))
-    fields = {field.name: getattr(own, field.name) for field in dataclasses.fields(own)}
-    fields |= {
+    fields = _fields(own) | {
         "users": users if is_whole else own.users,
         "user_counts": whole(own.user_counts),
         "baseline": dataclasses.replace(own.baseline, users=whole(own.baseline.users)),

@@ -1,5 +1,8 @@
 """`fit` and `save` on several ranks."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -122,6 +125,29 @@ def test_ranks_with_no_users_are_no_trouble(tmp_path, algorithm, clicks):
     assert model.user_ids.tolist() == ["ann", "bo"]
     assert np.isfinite(model.predict(users, items)).all()
     assert sorted(model.recommend("bo", n=2)[0]) == [2, 3]
+
+
+def test_a_model_of_several_ranks_can_be_pickled_and_is_then_saved_alone(tmp_path):
+    ratings = planted()
+    model = run_ranks(2, lambda comm: small(epochs=2, comm=comm).fit(ratings))[1]
+    model.comm = "auto"  # as under a launcher
+    pickle.loads(pickle.dumps(model)).save(tmp_path / "model.npz")
+    assert_same_model(gpucf.load(tmp_path / "model.npz"), model)
+
+
+def test_a_model_of_parts_can_be_copied_but_no_pickle_loses_its_seen_lists(tmp_path):
+    ratings = planted()
+
+    def work(comm):
+        model = small(epochs=2, comm=comm).fit(ratings if comm.rank else None)
+        model.comm = "auto"
+        with pytest.raises(GpucfError, match="Call save on every rank"):
+            pickle.dumps(model)
+        copy.deepcopy(model).save(tmp_path / "model.npz")
+
+    run_ranks(2, work)
+    seen = gpucf.load(tmp_path / "model.npz").knowledge.seen
+    assert np.array_equal(seen.items, ratings.matrix.columns)
 
 
 def errors_of(size, work):
