@@ -9,7 +9,7 @@ from gpucf.data.ratings import Ratings, describe_merged
 from gpucf.data.reading import log_summary
 from gpucf.data.scanning import Report, read_share
 from gpucf.data.sharding import Ownership, Shard, route
-from gpucf.data.sources import find_sources
+from gpucf.data.sources import Source, find_sources
 from gpucf.data.triples import Triples
 from gpucf.errors import DataError
 from gpucf.read_options import ReadOptions
@@ -24,7 +24,9 @@ class Share(NamedTuple):
 
 def read_own_share(source: Any, options: ReadOptions, comm: Communicator, threads: int) -> Share:
     """Collective."""
-    _require_same_files(source, comm)
+    sources = find_sources(source)
+    _require_same_files(sources, comm)
+    _require_standard_input_first(sources)
     triples, report = read_share(source, options, threads, comm.rank, comm.size)
     first, *rest = (
         Report(*(tuple(value) if isinstance(value, list) else value for value in values))  # type: ignore[arg-type]
@@ -35,9 +37,19 @@ def read_own_share(source: Any, options: ReadOptions, comm: Communicator, thread
     return Share(triples, report)
 
 
-def _require_same_files(source: Any, comm: Communicator) -> None:
+def _require_standard_input_first(sources: list[Source]) -> None:
+    """Later on it would fall to another rank, which would wait for it for ever."""
+    for source in sources[1:]:
+        if source.stream is not None or source.name in ("/dev/stdin", "/dev/fd/0"):
+            raise DataError(
+                f"Only rank 0 gets {source.name}, and it reads the start of the input, which is "
+                f"{sources[0].name}. Name {source.name} first, or write it to a file."
+            )
+
+
+def _require_same_files(sources: list[Source], comm: Communicator) -> None:
     """Shares are cut by size, so other files of the same name would lose ratings unnoticed."""
-    sizes = [found.size for found in find_sources(source)]
+    sizes = [source.size for source in sources]
     first, *others = gather_values(comm, [len(sizes), sum(sizes), hash(tuple(sizes))])
     for rank, theirs in enumerate(others, 1):
         if theirs != first:

@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -101,6 +103,14 @@ def test_ranks_that_see_different_files_are_refused(tmp_path):
     paths = [write_csv(tmp_path / f"{n}.csv", range(n), range(n), range(n)) for n in (5, 9)]
     with pytest.raises(DataError, match="see different input"):
         run_ranks(2, lambda comm: read_own_share(paths[comm.rank], ReadOptions(), comm, 1))
+
+
+@pytest.mark.parametrize("piped", ["-", "/dev/stdin"])
+def test_standard_input_after_a_file_is_refused_rather_than_awaited(tmp_path, monkeypatch, piped):
+    monkeypatch.setattr("sys.stdin", io.StringIO())
+    path = write_csv(tmp_path / "ratings.csv", range(5), range(5), range(5))
+    with pytest.raises(DataError, match="Only rank 0 gets"):
+        read_shards(2, [path, piped])
 
 
 def test_clicks_on_one_rank_and_ratings_on_another_are_refused():
