@@ -1,6 +1,8 @@
 """Reads files on several ranks: each reads a share, and then sends it to its users' owners."""
 
 import dataclasses
+import zlib
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from gpucf.comm.protocol import Communicator
@@ -48,15 +50,18 @@ def _require_standard_input_first(sources: list[Source]) -> None:
 
 
 def _require_same_files(sources: list[Source], comm: Communicator) -> None:
-    """Shares are cut by size, so other files of the same name would lose ratings unnoticed."""
+    """Shares are cut by size, so ranks with other files would lose ratings unnoticed."""
     sizes = [source.size for source in sources]
-    first, *others = gather_values(comm, [len(sizes), sum(sizes), hash(tuple(sizes))])
+    names = [PurePath(source.name).name for source in sources]  # hosts may mount them elsewhere
+    listed = f"{names[0]} and {len(names) - 1:,} more" if len(names) > 1 else names[0]
+    facts = [f"{listed} ({sum(sizes):,} bytes)", zlib.crc32(ascii([names, sizes]).encode())]
+    first, *others = gather_values(comm, facts)
     for rank, theirs in enumerate(others, 1):
         if theirs != first:
             raise DataError(
-                f"The ranks see different input: {first[0]:,} files of {first[1]:,} bytes on rank "
-                f"0, and {theirs[0]:,} of {theirs[1]:,} on rank {rank}. Each rank reads a share of "
-                "the same files, so put them on a shared disk, or copy them all to every host."
+                f"The ranks see different input: {first[0]} on rank 0, and {theirs[0]} on rank "
+                f"{rank}. Each rank reads a share of the same files, so name them all on every "
+                "rank, and put them on a shared disk or copy them to every host."
             )
 
 

@@ -99,8 +99,13 @@ def test_a_file_that_is_cut_short_is_noticed_across_ranks(tmp_path, head, line, 
         read_shards(3, path)
 
 
-def test_ranks_that_see_different_files_are_refused(tmp_path):
-    paths = [write_csv(tmp_path / f"{n}.csv", range(n), range(n), range(n)) for n in (5, 9)]
+@pytest.mark.parametrize(("name", "ids"), [("part-0.csv", range(9)), ("part-1.csv", range(5, 10))])
+def test_ranks_that_see_different_files_are_refused(tmp_path, name, ids):
+    (tmp_path / "host").mkdir()
+    paths = [
+        write_csv(tmp_path / "part-0.csv", range(5), range(5), range(5)),
+        write_csv(tmp_path / "host" / name, ids, ids, ids),
+    ]
     with pytest.raises(DataError, match="see different input"):
         run_ranks(2, lambda comm: read_own_share(paths[comm.rank], ReadOptions(), comm, 1))
 
