@@ -81,7 +81,8 @@ def join(
         assert own.seen is not None
         offsets = offsets_of(whole(np.diff(own.seen.offsets)))
         seen = cast(Seen, SpreadSeen(offsets, Stream.of(own.seen.items, comm)))
-    fields = _fields(own) | {
+    fields = _fields(own)
+    fields |= {
         "users": users if is_whole else own.users,
         "user_counts": whole(own.user_counts),
         "baseline": dataclasses.replace(own.baseline, users=whole(own.baseline.users)),
