@@ -53,7 +53,7 @@ class CheckpointFile:
             self._delete()
 
     def _delete(self) -> None:
-        if self._comm.rank == 0:
+        if self._comm.rank == 0 and self._job:  # until `resume`, it may be another job's
             Path(self.path).resolve().unlink(missing_ok=True)
 
     def resume(

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from gpucf.algorithms.driver import Driver, diverged
+from gpucf.cli.app import main
 from gpucf.errors import ModelFileError, OptionError, OutputError, PreemptedError
 from gpucf.models.model_file import read_archive, write_archive
 from tests.planted import planted
@@ -134,6 +135,16 @@ def test_another_warm_start_is_refused(path):
     crash(1, crash_at=2, checkpoint=path, epochs=4, data={"warm_start": one})
     with pytest.raises(OptionError, match="the warm-start model has changed"):
         train(1, checkpoint=path, epochs=4, data={"warm_start": other})
+
+
+def test_a_job_that_is_refused_before_it_trains_keeps_the_checkpoint(path, tmp_path, capsys):
+    crash(1, crash_at=2, checkpoint=path, epochs=4)
+    output = tmp_path / "model.npz"
+    train(1, epochs=1)[0].save(output, seen=False)
+    flags = ["--test-size=0.1", "--max-regression=0", f"--output={output}", f"--checkpoint={path}"]
+    assert main(["train", "--device=cpu", *flags]) == 1
+    assert "no fair comparison" in capsys.readouterr().err
+    assert train(1, checkpoint=path, epochs=4)[1] == 3
 
 
 def test_a_file_that_is_no_checkpoint_is_left_alone(path):
