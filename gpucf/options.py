@@ -12,6 +12,7 @@ from gpucf.declare import (
     option,
     whole,
 )
+from gpucf.errors import OptionError
 
 MAX_FACTORS = 1024
 LOSS_NAMES = ("squared", "absolute", "kl", "logistic", "hinge", "squared-hinge", "bpr")
@@ -35,6 +36,11 @@ class HoldOutOptions(Options):
     test_size: float | None = option(
         None, FRACTION, "hold out this share of the ratings: only scored, never trained on"
     )
+
+
+def check_one_test(test: object, test_size: float | None) -> None:
+    if test is not None and test_size:
+        raise OptionError("Give either test (--test) or test_size (--test-size), not both.")
 
 
 @dataclass(kw_only=True, eq=False)

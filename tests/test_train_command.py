@@ -80,6 +80,8 @@ def test_a_mistake_gives_one_message_and_keeps_the_model(command, ratings, tmp_p
 def test_the_output_may_not_be_the_ratings(command, ratings):
     status, _, errors = command("train", ratings, "--output", ratings)
     assert (status, "also an input" in errors) == (2, True)
+    status, _, errors = command("train", ratings.parent, "--output", ratings.parent / "model.npz")
+    assert (status, "would read it as data" in errors) == (2, True)
 
 
 def test_help_imports_nothing_heavy():

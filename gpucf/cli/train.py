@@ -12,7 +12,7 @@ from gpucf.cli.model_flags import add_model_flags, model_options
 from gpucf.cli.notes import same_on_every_rank
 from gpucf.declare import flag
 from gpucf.errors import OptionError
-from gpucf.options import HoldOutOptions, PublishOptions
+from gpucf.options import HoldOutOptions, PublishOptions, check_one_test
 from gpucf.read_options import ReadOptions
 from gpucf.run_options import RunOptions
 
@@ -59,8 +59,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _check_together(arguments: argparse.Namespace) -> None:
-    if arguments.test is not None and arguments.test_size:
-        raise OptionError("Give either --test or --test-size, not both.")
+    check_one_test(arguments.test, arguments.test_size)
     has_test = arguments.test is not None or arguments.test_size
     if arguments.max_regression is not None and not (arguments.output and has_test):
         raise OptionError(
@@ -77,6 +76,11 @@ def _check_together(arguments: argparse.Namespace) -> None:
         if path and Path(path).resolve() in taken:
             role = "an input or the output" if others else "an input"
             raise OptionError(f"{flag(name)} {path} is also {role}. Choose another name.")
+        if path and taken.intersection(Path(path).resolve().parents):
+            raise OptionError(
+                f"{flag(name)} {path} lies in a folder of ratings, so the next run would read it "
+                "as data. Put it elsewhere."
+            )
 
 
 def _in_words(summary: dict[str, Any]) -> str:

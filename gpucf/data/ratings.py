@@ -243,6 +243,14 @@ class Ratings:
         return (self.divide(mask, threads=count) for mask in masks)
 
 
+def check_is_ratings(name: str, given: Any) -> None:
+    if not isinstance(given, Ratings):
+        raise DataError(
+            f"{name} must be a gpucf.Ratings, not a {type(given).__name__}. Make one with "
+            "gpucf.read_ratings, Ratings.from_frame, .from_arrays or .from_sparse."
+        )
+
+
 def _cut(column: Any, start: int) -> Any:
     return None if column is None else column[start : start + PIECE]
 

@@ -44,7 +44,9 @@ def cross_validate(
         sizes = f"{len(train):,} ratings to train on, and {len(test):,} to score"
         log.info("Run %d: %s.", len(reports) + 1, sizes)
         require_ratings(test)
-        reports.append(model._knowing(None).fit(train).evaluate(test, **scoring))
+        fresh = model._knowing(None)
+        fresh.checkpoint = None  # one file cannot hold the progress of several runs
+        reports.append(fresh.fit(train).evaluate(test, **scoring))
     if len(reports) == 1:
         return reports[0]
     metrics = {

@@ -23,7 +23,7 @@ from gpucf.models.joining import join
 from gpucf.models.knowledge import Knowledge, Seen, Split
 from gpucf.models.seen import holds
 from gpucf.models.session import Session, model_options, open_session, require_agreement
-from gpucf.options import HoldOutOptions
+from gpucf.options import HoldOutOptions, check_one_test
 from gpucf.run_options import RunOptions
 from gpucf.stopwatch import Stopwatch
 
@@ -113,9 +113,9 @@ def _fit(
     comm, checkpoint = session.comm, session.checkpoint
     test_size = HoldOutOptions(test_size=test_size).test_size
     settings = model_options(options) | {"test_size": test_size}
-    require_agreement(comm, settings | {"warm_start": warm_start is not None})
-    if test_size and inputs.test is not None:
-        raise OptionError("Give either test (--test) or test_size (--test-size), not both.")
+    start = f"model {_checksum(warm_start):x}" if warm_start and comm.size > 1 else "absent"
+    require_agreement(comm, settings | {"warm_start": start})
+    check_one_test(inputs.test, test_size)
     driver = _driver(session, on_epoch)
     with driver.stopwatch.section("prepare"):
         if checkpoint:
@@ -156,10 +156,14 @@ def _data_marks(inputs: Inputs, warm_start: Knowledge | None) -> dict[str, Any]:
             total = sum(gather_values(session.comm, fingerprint(ratings, session.threads))) % 2**64
             marks[f"{name} data"] = [total, int(ratings.items.hashes().sum())]
     if warm_start:
-        arrays = [*warm_start.user_arrays.values(), *warm_start.shared_arrays.values()]
-        arrays += [warm_start.users.hashes(), warm_start.items.hashes()]
-        marks["warm-start model"] = sorted(zlib.crc32(array.ravel().data) for array in arrays)
+        marks["warm-start model"] = _checksum(warm_start)
     return marks
+
+
+def _checksum(knowledge: Knowledge) -> int:
+    arrays = [*knowledge.user_arrays.values(), *knowledge.shared_arrays.values()]
+    arrays += [knowledge.users.hashes(), knowledge.items.hashes()]
+    return sum(zlib.crc32(array.ravel().data) for array in arrays)
 
 
 def _summary(job: Job, fitted: Fitted, comm_name: str) -> dict[str, Any]:

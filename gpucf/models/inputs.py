@@ -5,7 +5,7 @@ from time import perf_counter
 from typing import Any
 
 from gpucf.data.ids import IdMap
-from gpucf.data.ratings import Ratings
+from gpucf.data.ratings import Ratings, check_is_ratings
 from gpucf.data.sharding import shard_whole
 from gpucf.data.sharding_ratings import shard_ratings
 from gpucf.errors import DataError
@@ -33,11 +33,8 @@ def inputs_from_ratings(session: Session, ratings: Any, validation: Any, test: A
     comm, threads, began = session.comm, session.threads, perf_counter()
     for name, given in {"ratings": ratings, "validation": validation, "test": test}.items():
         may_lack = name != "ratings" or comm.size > 1
-        if not isinstance(given, Ratings) and not (given is None and may_lack):
-            raise DataError(
-                f"{name} must be a gpucf.Ratings, not a {type(given).__name__}. Make one with "
-                "gpucf.read_ratings, Ratings.from_frame, .from_arrays or .from_sparse."
-            )
+        if given is not None or not may_lack:
+            check_is_ratings(name, given)
     if comm.size == 1:
         return Inputs(session, ratings.users, ratings, validation, test)
     train = shard_ratings("ratings", ratings, comm, threads)

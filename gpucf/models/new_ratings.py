@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpucf.algorithms.held_out import Pairs
-from gpucf.data.ratings import Ratings
+from gpucf.data.ratings import Ratings, check_is_ratings
 from gpucf.errors import DataError
 from gpucf.models.id_arguments import every_id
 from gpucf.models.knowledge import Knowledge
@@ -17,11 +17,7 @@ MOST_FAR_OUT = 0.1  # of the ratings; more means another scale
 
 
 def require_ratings(ratings: Any) -> None:
-    if not isinstance(ratings, Ratings):
-        raise DataError(
-            f"ratings must be a gpucf.Ratings, not a {type(ratings).__name__}. Make one with "
-            "gpucf.read_ratings, Ratings.from_frame, .from_arrays or .from_sparse."
-        )
+    check_is_ratings("ratings", ratings)
     if not len(ratings):
         raise DataError("There are no ratings. Give at least one.")
 

@@ -6,6 +6,7 @@ from gpucf.errors import DataError, OptionError
 from tests.fpsgd.test_losses import data_for
 from tests.fpsgd.test_training import fpsgd
 from tests.planted import planted, planted_triples
+from tests.ranks.threads import run_ranks
 
 
 @pytest.mark.parametrize(("loss", "metric"), [("squared", "rmse"), ("bpr", "ndcg_at_10")])
@@ -43,3 +44,9 @@ def test_a_model_of_another_shape_or_other_ids_is_refused():
     users, items, values = planted_triples()
     with pytest.raises(DataError, match="knows only"):
         fpsgd().fit(Ratings.from_arrays(users + 1000, items + 1000, values), warm_start=old)
+
+
+def test_ranks_that_start_from_different_models_are_refused():
+    olds = [fpsgd(epochs=2, seed=seed).fit(planted()) for seed in range(2)]
+    with pytest.raises(OptionError, match="warm_start"):
+        run_ranks(2, lambda comm: fpsgd(comm=comm).fit(planted(), warm_start=olds[comm.rank]))
