@@ -21,7 +21,7 @@ from bench.coclustering import DIVERGENCES
 from bench.datasets import SHAPES, Dataset
 from bench.harness import seconds
 from gpucf import runtime
-from gpucf.run_options import RunOptions
+from gpucf.options.running import RunOptions
 
 FRACTIONS = (0.125, 0.25, 0.5, 1.0)  # of the users
 EPOCHS, TRACED = 16, 5

@@ -14,7 +14,7 @@ from bench.datasets import Dataset, Triples, write_text
 from bench.harness import GPUCF, Bench, run_command
 from gpucf import FPSGD, Ratings
 from gpucf.algorithms.objectives import OBJECTIVES
-from gpucf.models.libmf_file import LOSS_CODES
+from gpucf.models.fpsgd.libmf_file import LOSS_CODES
 
 TIMED_EPOCHS = 5
 # Learning rate and L2 penalty; for gpucf also the prior.

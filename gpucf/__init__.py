@@ -8,8 +8,8 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `gpucf --help` does not wait for NumPy and numba.
 _HOMES = {
-    "CoClustering": "gpucf.models.coclustering",
-    "FPSGD": "gpucf.models.fpsgd",
+    "CoClustering": "gpucf.models.coclustering.model",
+    "FPSGD": "gpucf.models.fpsgd.model",
     "GpucfError": "gpucf.errors",
     "Ratings": "gpucf.data.ratings",
     "load": "gpucf.models.loading",

@@ -13,8 +13,8 @@ from gpucf.comm.single import SingleCommunicator
 from gpucf.comm.team import Team, gather_values
 from gpucf.comm.threaded import ThreadedCommunicator
 from gpucf.errors import OptionError, SetupError
+from gpucf.options.running import DeviceOptions, RunOptions
 from gpucf.resources import usable_cores
-from gpucf.run_options import DeviceOptions, RunOptions
 
 log = logging.getLogger("gpucf")
 

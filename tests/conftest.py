@@ -5,7 +5,7 @@ from hypothesis import settings
 
 from gpucf import runtime
 from gpucf.cli.app import main
-from gpucf.run_options import RunOptions
+from gpucf.options.running import RunOptions
 from tests.cuda.device import cuda_device
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)

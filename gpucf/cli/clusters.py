@@ -7,7 +7,7 @@ from gpucf.cli.tables import Piece, add_output_flags, check_output, write_table
 from gpucf.errors import OptionError
 
 if TYPE_CHECKING:
-    from gpucf.models.coclustering import CoClustering
+    from gpucf.models.coclustering.model import CoClustering
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     check_output(arguments.output, arguments.model)
 
-    from gpucf.models.coclustering import CoClustering
+    from gpucf.models.coclustering.model import CoClustering
     from gpucf.models.loading import load
 
     model = load(arguments.model, seen=False)

@@ -7,13 +7,13 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from gpucf.algorithm_names import ALGORITHMS
-from gpucf.declare import declared, one_of
 from gpucf.errors import OptionError
 from gpucf.files import PathLike, replacing
-from gpucf.options import HoldOutOptions
-from gpucf.read_options import ReadOptions
-from gpucf.run_options import RunOptions
+from gpucf.options.algorithms import ALGORITHMS
+from gpucf.options.declare import declared, one_of
+from gpucf.options.reading import ReadOptions
+from gpucf.options.running import RunOptions
+from gpucf.options.training import HoldOutOptions
 
 ALSO_OUTRANKS = {
     "regularization": ("user_regularization", "item_regularization"),

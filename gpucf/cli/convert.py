@@ -5,11 +5,11 @@ import logging
 from pathlib import Path
 
 from gpucf.cli.flags import add_flags, given
-from gpucf.declare import declared
 from gpucf.errors import OptionError
 from gpucf.files import check_writable
-from gpucf.read_options import ReadOptions
-from gpucf.run_options import RunOptions
+from gpucf.options.declare import declared
+from gpucf.options.reading import ReadOptions
+from gpucf.options.running import RunOptions
 
 log = logging.getLogger("gpucf")
 

@@ -4,9 +4,9 @@ import argparse
 import json
 
 from gpucf.cli.flags import add_flags, given
-from gpucf.read_options import ReadOptions
-from gpucf.run_options import DeviceOptions
-from gpucf.serving_options import EvaluationOptions, ResamplingOptions
+from gpucf.options.reading import ReadOptions
+from gpucf.options.running import DeviceOptions
+from gpucf.options.serving import EvaluationOptions, ResamplingOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     from gpucf.cli.opening import open_model
     from gpucf.data.reading import read_ratings
-    from gpucf.models.evaluation import BASELINES, as_table
+    from gpucf.models.serving.evaluation import BASELINES, as_table
 
     model = open_model(arguments.model, running, seen=not resampling)
     ratings = read_ratings(arguments.ratings, threads=model.threads, **reading)

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable, Container
 from typing import Any
 
-from gpucf.declare import SWITCH, Options, Rule, declared, flag
+from gpucf.options.declare import SWITCH, Options, Rule, declared, flag
 
 
 def _parser_of(rule: Rule) -> Callable[[str], Any]:

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 from gpucf.cli.flags import add_flags, given
 from gpucf.cli.tables import Piece, add_output_flags, check_output, write_table
 from gpucf.errors import DataError, OptionError
-from gpucf.read_options import ReadOptions
-from gpucf.run_options import DeviceOptions
-from gpucf.serving_options import DEFAULT_LENGTH, LENGTH
+from gpucf.options.reading import ReadOptions
+from gpucf.options.running import DeviceOptions
+from gpucf.options.serving import DEFAULT_LENGTH, LENGTH
 
 if TYPE_CHECKING:
     from gpucf.data.ids import IdMap
-    from gpucf.models.search import Lists
+    from gpucf.models.serving.search import Lists
 
 FILES = ("model", "users", "items", "ratings", "allow", "deny", "titles")
 

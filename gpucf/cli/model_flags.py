@@ -3,11 +3,11 @@
 import argparse
 from typing import Any
 
-from gpucf.algorithm_names import ALGORITHMS
 from gpucf.cli.flags import add_flags, given
-from gpucf.declare import declared, flag
 from gpucf.errors import OptionError
-from gpucf.options import TrainingOptions
+from gpucf.options.algorithms import ALGORITHMS
+from gpucf.options.declare import declared, flag
+from gpucf.options.training import TrainingOptions
 
 DEFAULT_ALGORITHM = "fpsgd"
 

@@ -4,8 +4,8 @@ import argparse
 
 from gpucf.cli.flags import add_flags, given
 from gpucf.cli.tables import add_output_flags, check_output, write_table
-from gpucf.read_options import ReadOptions
-from gpucf.run_options import DeviceOptions
+from gpucf.options.reading import ReadOptions
+from gpucf.options.running import DeviceOptions
 
 PIECE = 1 << 20  # lines
 

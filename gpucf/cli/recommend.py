@@ -4,7 +4,7 @@ import argparse
 
 from gpucf.cli.flags import add_flags
 from gpucf.cli.lists import ListJob, add_id_flags, add_list_flags
-from gpucf.read_options import ReadOptions
+from gpucf.options.reading import ReadOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     from gpucf.cli.opening import open_model
     from gpucf.data.reading import read_ratings
-    from gpucf.models.id_arguments import every_id
+    from gpucf.models.serving.id_arguments import every_id
 
     needs_seen = arguments.ratings is not None or not arguments.include_seen
     model = open_model(arguments.model, job.running, needs_seen)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from gpucf.cli.flags import add_flags, given
 from gpucf.cli.tables import check_output, file_or_stdout
-from gpucf.read_options import ReadOptions
-from gpucf.run_options import DeviceOptions
+from gpucf.options.reading import ReadOptions
+from gpucf.options.running import DeviceOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

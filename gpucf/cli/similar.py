@@ -4,9 +4,9 @@ import argparse
 
 from gpucf.cli.flags import add_flags
 from gpucf.cli.lists import ListJob, add_id_flags, add_list_flags
-from gpucf.declare import declared
 from gpucf.errors import OptionError
-from gpucf.read_options import ReadOptions
+from gpucf.options.declare import declared
+from gpucf.options.reading import ReadOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise OptionError("--titles names items, but these lists are of users. Leave it out.")
 
     from gpucf.cli.opening import open_model
-    from gpucf.models.id_arguments import every_id
+    from gpucf.models.serving.id_arguments import every_id
 
     model = open_model(arguments.model, job.running, seen=False)
     neighbours = model._neighbours("user" if of_users else "item")

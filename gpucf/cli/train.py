@@ -10,11 +10,11 @@ from gpucf.cli.config import apply_config
 from gpucf.cli.flags import add_flags, given
 from gpucf.cli.model_flags import add_model_flags, model_options
 from gpucf.cli.notes import same_on_every_rank
-from gpucf.declare import flag
 from gpucf.errors import OptionError
-from gpucf.options import HoldOutOptions, PublishOptions, check_one_test
-from gpucf.read_options import ReadOptions
-from gpucf.run_options import RunOptions
+from gpucf.options.declare import flag
+from gpucf.options.reading import ReadOptions
+from gpucf.options.running import RunOptions
+from gpucf.options.training import HoldOutOptions, PublishOptions, check_one_test
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

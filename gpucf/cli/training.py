@@ -9,17 +9,17 @@ from gpucf.cli.flags import given
 from gpucf.cli.notes import leave_it_to_rank_zero
 from gpucf.cli.progress import epoch_display
 from gpucf.data.ratings import Ratings
-from gpucf.data.sharding_ratings import gather_ratings
+from gpucf.data.shards.ratings import gather_ratings
 from gpucf.data.synthetic import demo_ratings
 from gpucf.files import check_writable
 from gpucf.jit.compiler import compile_seconds
 from gpucf.models import publishing
 from gpucf.models.base import Model
-from gpucf.models.inputs import Inputs, inputs_from_files
-from gpucf.models.joining import with_seen_on_rank_zero
 from gpucf.models.loading import load, model_class
-from gpucf.models.session import Session, open_session
-from gpucf.read_options import ReadOptions
+from gpucf.models.training.inputs import Inputs, inputs_from_files
+from gpucf.models.training.joining import with_seen_on_rank_zero
+from gpucf.models.training.session import Session, open_session
+from gpucf.options.reading import ReadOptions
 from gpucf.stopwatch import Stopwatch
 
 log = logging.getLogger("gpucf")

@@ -8,9 +8,9 @@ from gpucf.cli.config import config_text, write_config
 from gpucf.cli.flags import add_flags, given
 from gpucf.cli.model_flags import add_model_flags, model_options
 from gpucf.cli.tables import check_output
-from gpucf.options import HoldOutOptions, TuneOptions
-from gpucf.read_options import ReadOptions
-from gpucf.run_options import DeviceOptions
+from gpucf.options.reading import ReadOptions
+from gpucf.options.running import DeviceOptions
+from gpucf.options.training import HoldOutOptions, TuneOptions
 
 log = logging.getLogger("gpucf")
 

@@ -6,8 +6,8 @@ import logging
 
 from gpucf.cli.flags import add_flags, given
 from gpucf.cli.tables import check_output
-from gpucf.read_options import ReadOptions
-from gpucf.run_options import DeviceOptions
+from gpucf.options.reading import ReadOptions
+from gpucf.options.running import DeviceOptions
 
 log = logging.getLogger("gpucf")
 

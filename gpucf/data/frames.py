@@ -5,7 +5,7 @@ from typing import Any
 from gpucf.data.columns import as_times
 from gpucf.data.roles import adds_role, table_roles
 from gpucf.errors import DataError
-from gpucf.read_options import Columns
+from gpucf.options.reading import Columns
 
 
 def _with_index(frame: Any, columns: Columns | None) -> Any:

@@ -13,9 +13,9 @@ from gpucf.data.ids import PIECE, IdMap
 from gpucf.data.matrix import RatingMatrix
 from gpucf.data.sorting import Piece, sort_triples
 from gpucf.data.triples import Batch, Packed, TripleCollector, Triples
-from gpucf.declare import FRACTION, one_of, whole
 from gpucf.errors import DataError
-from gpucf.read_options import COLUMNS, DUPLICATES
+from gpucf.options.declare import FRACTION, one_of, whole
+from gpucf.options.reading import COLUMNS, DUPLICATES
 from gpucf.resources import usable_cores
 from gpucf.threads import run_tasks
 

@@ -8,9 +8,9 @@ import numpy as np
 from gpucf.data.ids import IdMap
 from gpucf.data.ratings import Ratings, describe_merged, thread_count
 from gpucf.data.scanning import Report, read_share
-from gpucf.declare import declared
 from gpucf.errors import OptionError
-from gpucf.read_options import ReadOptions
+from gpucf.options.declare import declared
+from gpucf.options.reading import ReadOptions
 
 logger = logging.getLogger("gpucf")
 

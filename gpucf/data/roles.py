@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass, replace
 
 from gpucf.data.formats.jobs import shown
 from gpucf.errors import DataError
-from gpucf.read_options import Columns
+from gpucf.options.reading import Columns
 
 ASK = "Name the columns with --columns USER,ITEM,RATING (names, or positions from 1)."
 _USERS = "user|usr|customer|cust|reviewer|visitor|member|person|listener|viewer|rater|buyer"

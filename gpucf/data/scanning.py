@@ -18,7 +18,7 @@ from gpucf.data.formats.text import text_jobs
 from gpucf.data.sources import Source, failures_named, find_sources, opened
 from gpucf.data.triples import Packed, TripleCollector, Triples
 from gpucf.errors import DataError
-from gpucf.read_options import ReadOptions
+from gpucf.options.reading import ReadOptions
 from gpucf.resources import require_memory
 from gpucf.threads import run_tasks
 

@@ -12,22 +12,22 @@ from gpucf import runtime
 from gpucf.algorithms.driver import Epoch
 from gpucf.algorithms.job import Fitted, Job
 from gpucf.data.ratings import Ratings
-from gpucf.declare import declared
 from gpucf.errors import GpucfError, OptionError
 from gpucf.files import PathLike
-from gpucf.models import cross_validation, evaluation, predicting, report, updating
-from gpucf.models.fitting import run_fit
 from gpucf.models.hooks import Bilinear, FoldIn, Side
-from gpucf.models.id_arguments import given_ids, is_one_id
-from gpucf.models.inputs import Inputs
-from gpucf.models.joining import save_model
 from gpucf.models.knowledge import Knowledge
 from gpucf.models.model_file import Arrays
-from gpucf.models.recommending import Recommender
-from gpucf.models.similarity import Neighbours
-from gpucf.options import TrainingOptions
-from gpucf.run_options import RunOptions
-from gpucf.serving_options import DEFAULT_LENGTH, LENGTH, EvaluationOptions
+from gpucf.models.serving import cross_validation, evaluation, predicting, report, updating
+from gpucf.models.serving.id_arguments import given_ids, is_one_id
+from gpucf.models.serving.recommending import Recommender
+from gpucf.models.serving.similarity import Neighbours
+from gpucf.models.training.fitting import run_fit
+from gpucf.models.training.inputs import Inputs
+from gpucf.models.training.joining import save_model
+from gpucf.options.declare import declared
+from gpucf.options.running import RunOptions
+from gpucf.options.serving import DEFAULT_LENGTH, LENGTH, EvaluationOptions
+from gpucf.options.training import TrainingOptions
 
 
 @dataclasses.dataclass(kw_only=True, eq=False)

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import gpucf
-from gpucf.algorithm_names import ALGORITHMS
 from gpucf.files import PathLike
 from gpucf.models.base import Model
 from gpucf.models.knowledge import Knowledge
 from gpucf.models.model_file import HEADER, read_archive
-from gpucf.options import MAX_FACTORS
+from gpucf.options.algorithms import ALGORITHMS
+from gpucf.options.training import MAX_FACTORS
 
 
 def model_class(algorithm: str) -> type[Model]:
@@ -34,7 +34,7 @@ def is_model_file(path: PathLike) -> bool:
 
 
 def _load_libmf(path: PathLike, run_options: dict[str, Any]) -> Model:
-    from gpucf.models.libmf_file import read_libmf
+    from gpucf.models.fpsgd.libmf_file import read_libmf
 
     knowledge = read_libmf(path)
     model: Model = gpucf.FPSGD(

@@ -10,8 +10,8 @@ from gpucf.errors import OptionError, RegressionError
 from gpucf.files import PathLike
 from gpucf.models.base import Model
 from gpucf.models.loading import load
-from gpucf.models.predicting import predict_rows
-from gpucf.options import PublishOptions
+from gpucf.models.serving.predicting import predict_rows
+from gpucf.options.training import PublishOptions
 
 log = logging.getLogger("gpucf")
 RANKING_METRIC = "ndcg_at_10"

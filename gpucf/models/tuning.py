@@ -11,11 +11,11 @@ from gpucf.algorithms.driver import Driver, Epoch
 from gpucf.algorithms.job import Fitted, Job
 from gpucf.algorithms.metrics import badness
 from gpucf.data.ratings import Ratings
-from gpucf.declare import declared
 from gpucf.errors import DataError, DivergenceError, OptionError, SetupError
 from gpucf.models.base import Model
-from gpucf.models.fitting import open_job
-from gpucf.options import TuneOptions
+from gpucf.models.training.fitting import open_job
+from gpucf.options.declare import declared
+from gpucf.options.training import TuneOptions
 
 log = logging.getLogger("gpucf")
 UNPRUNED_TRIALS = 4

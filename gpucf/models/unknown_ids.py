@@ -9,7 +9,7 @@ from gpucf.algorithms.held_out import Pairs, trained_rows
 from gpucf.data.ids import IdMap
 from gpucf.data.ratings import Ratings
 from gpucf.errors import DataError
-from gpucf.models.id_arguments import every_id
+from gpucf.models.serving.id_arguments import every_id
 from gpucf.models.unknown_zeros import check_zeros
 
 log = logging.getLogger("gpucf")

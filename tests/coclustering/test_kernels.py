@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpucf.algorithms.cluster_labels import reseeded
-from gpucf.algorithms.coclustering_bases import Estimator, pair_scores
+from gpucf.algorithms.coclustering.bases import Estimator, pair_scores
+from gpucf.algorithms.coclustering.labels import reseeded
 from gpucf.backends.coclustering_protocol import Piece, Side, table_width
 from gpucf.backends.cpu import coclustering as cpu
 from gpucf.backends.cpu.backend import CpuBackend

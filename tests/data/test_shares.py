@@ -6,7 +6,7 @@ from pyarrow import parquet
 
 from gpucf.data.scanning import read_share
 from gpucf.errors import DataError
-from gpucf.read_options import ReadOptions
+from gpucf.options.reading import ReadOptions
 from tests.data.helpers import lines, random_triples
 
 pytestmark = pytest.mark.usefixtures("small_blocks")

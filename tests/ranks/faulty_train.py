@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 
-from gpucf.algorithms.fpsgd_trainer import FactorTrainer
+from gpucf.algorithms.fpsgd.trainer import FactorTrainer
 from gpucf.cli.app import main
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_info
 from gpucf import runtime
 from gpucf.comm import launch, probe
 from gpucf.errors import OptionError, SetupError
-from gpucf.run_options import RunOptions
+from gpucf.options.running import RunOptions
 from tests.cuda.device import emulated_cupy
 from tests.planted import planted
 from tests.ranks.models import small

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from gpucf import Ratings, read_ratings
 from gpucf.data.fingerprint import fingerprint
-from gpucf.data.sharding_files import read_own_share, settle
-from gpucf.data.sharding_ratings import gather_ratings, shard_ratings
+from gpucf.data.shards.files import read_own_share, settle
+from gpucf.data.shards.ratings import gather_ratings, shard_ratings
 from gpucf.errors import DataError
-from gpucf.read_options import ReadOptions
+from gpucf.options.reading import ReadOptions
 from tests.planted import planted, write_csv
 from tests.ranks.threads import run_ranks
 
@@ -125,7 +125,7 @@ def test_clicks_on_one_rank_and_ratings_on_another_are_refused():
 
 
 def test_shards_gather_to_the_whole_again(monkeypatch):
-    monkeypatch.setattr("gpucf.data.sharding_ratings.PIECE", 777)
+    monkeypatch.setattr("gpucf.data.shards.ratings.PIECE", 777)
     whole = planted()
 
     def work(comm):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from gpucf.data.triples import Batch
 from gpucf.errors import DataError
-from gpucf.read_options import ReadOptions
+from gpucf.options.reading import ReadOptions
 
 
 @dataclass

@@ -1,0 +1,1 @@
+"""Co-clustering's training, for every device and rank count."""

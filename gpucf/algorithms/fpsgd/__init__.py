@@ -1,0 +1,1 @@
+"""FPSGD's training, for every device and rank count."""

@@ -1,0 +1,155 @@
+"""An FPSGD run: settle the options, find out when to stop, then train on every rating."""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+
+from gpucf.algorithms.driver import Epoch, Outcome, Phase, Scores, State, diverged
+from gpucf.algorithms.fpsgd import warm_start
+from gpucf.algorithms.fpsgd.ranking import RankingJudge
+from gpucf.algorithms.fpsgd.settings import Settings, settle
+from gpucf.algorithms.fpsgd.trainer import FactorTrainer
+from gpucf.algorithms.fpsgd.units import model_intercept, to_model_units
+from gpucf.algorithms.job import Fitted, Job, can_spare_a_slice
+from gpucf.algorithms.metrics import badness
+from gpucf.errors import DivergenceError
+from gpucf.options.training import FPSGDOptions
+
+log = logging.getLogger("gpucf")
+MOST_EPOCHS = 80  # by then the rate has all but decayed
+CHEAP_RATINGS = 500_000  # below this, trying lighter settings costs next to nothing
+LEAST_GAIN = 0.005  # relative; a lighter setting must win by more than the noise
+MOST_HALVINGS = 6
+Result = tuple[Settings, Outcome]
+
+
+def fit_fpsgd(options: FPSGDOptions, job: Job) -> Fitted:
+    ladder, epochs = settle(options, job), options.epochs
+    settings = ladder[0]
+    if job.previous:
+        settings, epochs = warm_start.resumed(settings, job.previous, epochs)
+        ladder = [settings]
+    metrics = settings.objective.metrics
+    test = None if job.test is None or settings.ranking else job.error_judge(job.test, metrics)
+
+    def prepare(make_job: Callable[[], Job], settings: Settings) -> Phase:
+        run = make_job()
+        trainer = FactorTrainer(run, settings)
+        if run.previous and epochs:
+            warm_start.inherit(trainer, run, run.previous, epochs)
+        shown = partial(test, trainer.predict) if test and run is job else None
+        return Phase(trainer, _validation(run, trainer), shown)
+
+    def steadily(name: str, make_job: Callable[[], Job], limit: int, settings: Settings) -> Result:
+        """A rate that gpucf chose is halved for as long as it diverges."""
+        name, is_trial = f"{name} {settings.name}".strip(), name == "trial"
+        title, halvings = name, 0
+        while True:
+            try:
+                return settings, job.driver.run(
+                    title, partial(prepare, make_job, settings), limit, is_trial
+                )
+            except DivergenceError:
+                if options.learning_rate or halvings == MOST_HALVINGS:
+                    raise
+                halvings += 1
+                settings, title = (
+                    replace(settings, rate=settings.rate / 2),
+                    f"{name} {halvings + 1}",
+                )
+                log.info("That diverged. Starting again at a rate of %g.", settings.rate)
+
+    if job.validation is not None:
+        settings, outcome = _climb(
+            ladder, partial(steadily, "train", lambda: job, epochs or MOST_EPOCHS), job
+        )
+    else:
+        if not epochs and _can_judge_a_slice(job, settings):
+            # The slice is cut once, and not at all if a checkpoint has the results.
+            settings, outcome = _climb(
+                ladder, partial(steadily, "trial", cache(job.trial), MOST_EPOCHS), job
+            )
+            # A ranking metric is too noisy to justify a short run.
+            epochs = max(outcome.kept.number, settings.warm_up * settings.ranking)
+        epochs = epochs or 2 * settings.warm_up
+        settings, outcome = steadily(
+            "train", lambda: job, epochs, settings if job.previous else settings.lasting(epochs)
+        )
+
+    kept, state = outcome
+    _check_finite(state, job, kept.number)
+    scores, baseline = kept.test, test.baseline if test else {}
+    if settings.ranking and job.test is not None:  # too slow to show after every epoch
+        ranking = RankingJudge(job, job.test, settings)
+        scores, baseline = ranking(state.map(job.backend.to_device)), ranking.baseline()
+    to_model_units(state, settings, job.data)
+    return Fitted(state, _details(settings, job, kept.number), kept.number, scores, baseline)
+
+
+def _can_judge_a_slice(job: Job, settings: Settings) -> bool:
+    """A ranking is judged on users who have clicks on both sides, so first clicks do not count."""
+    first_clicks = job.total(int(np.count_nonzero(job.data.user_counts)))[0] * settings.ranking
+    return can_spare_a_slice(job.data.count - first_clicks)
+
+
+def _climb(ladder: list[Settings], run: Callable[[Settings], Result], job: Job) -> Result:
+    """Try lighter settings for as long as the validation score gains by them."""
+    best, outcome = run(ladder[0])
+    for settings in ladder[1:]:
+        kept = outcome.kept
+        first = next(e for e in job.driver.history if (e.phase, e.number) == (kept.phase, 1))
+        held_back = kept.number >= MOST_EPOCHS // 2 or not _clearly_better(kept, first)
+        if job.data.count > CHEAP_RATINGS and not held_back:
+            break
+        try:
+            settings, rival = run(settings)
+        except DivergenceError:
+            log.info("The %s settings diverged, and are not used.", settings.name)
+            break
+        if not _clearly_better(rival.kept, kept):
+            break
+        best, outcome = settings, rival
+    return best, outcome
+
+
+def _clearly_better(epoch: Epoch, other: Epoch) -> bool:
+    ours, theirs = (badness(*next(iter(e.validation.items()))) for e in (epoch, other))
+    return ours < theirs - LEAST_GAIN * abs(theirs)
+
+
+def _validation(job: Job, trainer: FactorTrainer) -> Callable[[], Scores] | None:
+    if job.validation is None:
+        return None
+    if trainer.settings.ranking:
+        ranking = RankingJudge(job, job.validation, trainer.settings, sample=True)
+        return lambda: ranking(trainer.state())
+    errors = job.error_judge(job.validation, trainer.settings.objective.metrics)
+    return partial(errors, trainer.predict)
+
+
+def _check_finite(state: State, job: Job, epoch: int) -> None:
+    """The loss of an epoch does not see that epoch's last updates."""
+    flat = (array.reshape(-1) for part in state for array in part.values())
+    if not math.isfinite(job.total(sum(np.einsum("i,i->", array, array) for array in flat))[0]):
+        raise diverged(epoch)
+
+
+def _details(settings: Settings, job: Job, epochs: int) -> dict[str, object]:
+    return {
+        "loss": settings.rule.loss,
+        "biases": settings.biases,
+        "non_negative": settings.rule.non_negative,
+        "intercept": model_intercept(settings),
+        "shift": settings.units.shift,
+        "scale": settings.units.scale,
+        "learning_rate": settings.rate,
+        "user_regularization": settings.user_penalty,
+        "item_regularization": settings.item_penalty,
+        "prior": settings.prior,
+        "rung": settings.name,
+        "schedule_end": job.previous.details["schedule_end"] if job.previous else epochs,
+    }

@@ -1,0 +1,1 @@
+"""Sends each rating to the rank that owns its user."""

@@ -1,0 +1,76 @@
+"""Shards the `Ratings` that Python callers pass on each rank."""
+
+from functools import partial
+
+import numpy as np
+
+from gpucf.comm.protocol import Communicator
+from gpucf.comm.team import gather_values
+from gpucf.data.fingerprint import fingerprint
+from gpucf.data.ids import PIECE
+from gpucf.data.ratings import Ratings
+from gpucf.data.shards.routing import NO_TRIPLES, Ownership, Shard, route, shard_whole, united
+from gpucf.data.sorting import Piece
+from gpucf.data.triples import Triples
+from gpucf.errors import DataError
+
+
+def shard_ratings(
+    name: str,
+    ratings: Ratings | None,
+    comm: Communicator,
+    threads: int,
+    ownership: Ownership | None = None,
+) -> Shard | None:
+    """Collective. The ranks pass the same ratings, or else parts of them with no pair in common.
+
+    A rank with no part passes None. Parts that overlap are refused: they are more likely folds
+    of a cross-validation, which must not be trained on together.
+    """
+    mark = None
+    if ratings is not None:
+        mark = [len(ratings), fingerprint(ratings, threads), int(ratings.items.hashes().sum())]
+    marks = gather_values(comm, mark)
+    if marks == [mark] * comm.size:
+        return None if ratings is None else shard_whole(ratings, comm, ownership)
+    triples, ownership, _ = route(
+        NO_TRIPLES if ratings is None else _triples(ratings), comm, threads, ownership
+    )
+    merged = Ratings.from_triples(triples, "latest", threads)
+    if shared := sum(gather_values(comm, triples.count - len(merged))):
+        raise DataError(
+            f"The ranks passed different {name}, and yet {shared:,} pairs of a user and an item "
+            "are on more than one rank. Pass the same on every rank, or parts with no pair in "
+            "common. To train on each rank alone, pass comm=MPI.COMM_SELF."
+        )
+    return Shard(merged, ownership)
+
+
+def gather_ratings(part: Ratings, comm: Communicator, threads: int) -> Ratings:
+    """Collective. All ranks' parts on rank 0, and no ratings on the others."""
+    users = united(part.users, comm)
+    all_first = Ownership(users, np.array([0] + [len(users)] * comm.size))
+    return Ratings.from_triples(
+        route(_triples(part), comm, threads, all_first)[0], "error", threads
+    )
+
+
+def _triples(ratings: Ratings) -> Triples:
+    matrix = ratings.matrix
+
+    def user_rows(start: int) -> np.ndarray:
+        stop = min(start + PIECE, len(matrix))
+        first, last = matrix.offsets.searchsorted([start, stop - 1], "right") - 1
+        counts = np.diff(matrix.offsets[first : last + 2].clip(start, stop))
+        return np.arange(first, last + 1, dtype=np.uint32).repeat(counts)
+
+    pieces = [
+        Piece(
+            partial(user_rows, start),
+            matrix.columns[start : start + PIECE].view,
+            matrix.values[start : start + PIECE],
+            times=None,
+        )
+        for start in range(0, len(matrix), PIECE)
+    ]
+    return Triples(ratings.users, ratings.items, pieces, len(matrix), ratings.has_values)

@@ -1,0 +1,1 @@
+"""The co-clustering model, and what is particular to using it."""

@@ -1,0 +1,1 @@
+"""The FPSGD model, and what is particular to using it."""

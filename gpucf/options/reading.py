@@ -1,0 +1,79 @@
+"""The options of reading."""
+
+import codecs
+import dataclasses
+import numbers
+from typing import Any
+
+from gpucf.options.declare import SWITCH, Options, Rule, one_of, option
+
+Columns = tuple[str | int, ...]
+
+
+def _listed(value: Any) -> Columns:
+    parts = [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+    return tuple(part if isinstance(part, str) else int(part) for part in parts)
+
+
+def _are_columns(value: Any) -> bool:
+    if not isinstance(value, str | list | tuple):
+        return False
+    if not all(isinstance(part, str | numbers.Integral) for part in value):
+        return False
+    parts = _listed(value)
+    named = [part for part in parts if part != ""]
+    return 2 <= len(parts) <= 4 and "" not in parts[:2] and len(set(named)) == len(named)
+
+
+def _is_encoding(value: Any) -> bool:
+    try:
+        return isinstance(value, str) and "a".encode(value).decode(value) == "a"
+    except (LookupError, ValueError):
+        return False
+
+
+def _separator(value: str) -> str:
+    return {"tab": "\t", "\\t": "\t", "space": " "}.get(value, value)
+
+
+COLUMNS = Rule(
+    "two to four different names or positions, as in user,item,rating or 1,2,3",
+    _are_columns,
+    normalise=_listed,
+    metavar="USER,ITEM,RATING[,TIME]",
+)
+DUPLICATES = one_of("latest", "mean", "sum", "error")
+ENCODING = Rule(
+    "the name of a text encoding, such as utf-8, utf-16 or cp1252",
+    _is_encoding,
+    normalise=lambda value: codecs.lookup(value).name,
+    metavar="NAME",
+)
+SEPARATOR = Rule(
+    "one ASCII character, or ::, tab or space",
+    lambda value: (
+        isinstance(value, str)
+        and (value == "::" or len(_separator(value)) == 1)
+        and value.isascii()
+        and value not in '"\r\n\0'
+    ),
+    normalise=_separator,
+    metavar="TEXT",
+)
+
+
+@dataclasses.dataclass(kw_only=True, eq=False)
+class ReadOptions(Options):
+    """How to read ratings. What is left at None is worked out from the file."""
+
+    columns: Columns | None = option(
+        None, COLUMNS, "columns to read, by name or by position from 1; two mean clicks"
+    )
+    duplicates: str = option("latest", DUPLICATES, "what to do with a pair that occurs twice")
+    encoding: str = option("utf-8", ENCODING, "encoding of a text file")
+    skip_bad_lines: bool = option(False, SWITCH, "skip and count malformed lines")
+    separator: str | None = option(None, SEPARATOR, "what stands between columns")
+    header: str | None = option(None, one_of("yes", "no"), "whether the first row names columns")
+    decimal: str | None = option(
+        None, one_of("point", "comma"), "decimal mark, for ratings such as 1,234"
+    )

@@ -1,0 +1,33 @@
+"""The options of using a model."""
+
+from dataclasses import dataclass
+
+from gpucf.options.declare import FRACTION, Options, number, one_of, option, whole
+
+LENGTH = whole(1, 2**31 - 1)
+DEFAULT_LENGTH = 10
+
+
+@dataclass(kw_only=True, eq=False)
+class ListOptions(Options):
+    n: int = option(DEFAULT_LENGTH, LENGTH, "the length of each list")
+
+
+@dataclass(kw_only=True, eq=False)
+class EvaluationOptions(ListOptions):
+    relevant: float | None = option(
+        None,
+        number("a number", lambda value: True),
+        "the least rating that makes a listed item a hit (default: any; of two classes, the upper)",
+    )
+
+
+@dataclass(kw_only=True, eq=False)
+class ResamplingOptions(Options):
+    """With none of these, cross-validation has 5 folds."""
+
+    folds: int | None = option(None, whole(2, 1000), "retrain and score on this many folds")
+    split: str | None = option(
+        None, one_of("random", "time", "user"), "retrain and score on one split of this kind"
+    )
+    test_size: float | None = option(None, FRACTION, "that split's held-out share (default: 0.1)")
