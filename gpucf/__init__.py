@@ -4,7 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gpucf.data.ratings import Ratings as Ratings
+    from gpucf.data.reading import read_ratings as read_ratings
     from gpucf.errors import GpucfError as GpucfError
+    from gpucf.models.coclustering.model import CoClustering as CoClustering
+    from gpucf.models.fpsgd.model import FPSGD as FPSGD
+    from gpucf.models.loading import load as load
+    from gpucf.models.publishing import publish as publish
+    from gpucf.models.tuning import tune as tune
+
+__version__ = "0.1.0"
 
 # Imported on first use, so that `gpucf --help` does not wait for NumPy and numba.
 _HOMES = {

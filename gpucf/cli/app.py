@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import NoReturn
 
+from gpucf import __version__
 from gpucf.cli.notes import notes_to_stderr, same_on_every_rank
 from gpucf.errors import GpucfError, OptionError
 from gpucf.pools import bound_new_pools
@@ -77,9 +78,7 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
             command.set_defaults(run=module.run)
             return command.parse_intermixed_args(words[1:])
     if parser.parse_args(words).version:
-        from importlib.metadata import version
-
-        print("gpucf", version("gpucf"))
+        print("gpucf", __version__)
         parser.exit()
     parser.print_help(sys.stderr)
     raise SystemExit(2)

@@ -1,30 +1,20 @@
 """An FPSGD run: settle the options, find out when to stop, then train on every rating."""
 
-import logging
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
 
-from gpucf.algorithms.driver import Epoch, Outcome, Phase, Scores, State, diverged
+from gpucf.algorithms.driver import Outcome, Phase, Scores, State, diverged
 from gpucf.algorithms.fpsgd import warm_start
 from gpucf.algorithms.fpsgd.ranking import RankingJudge
+from gpucf.algorithms.fpsgd.retries import MOST_EPOCHS, Result, climb, steadily
 from gpucf.algorithms.fpsgd.settings import Settings, settle
 from gpucf.algorithms.fpsgd.trainer import FactorTrainer
 from gpucf.algorithms.fpsgd.units import model_intercept, to_model_units
 from gpucf.algorithms.job import Fitted, Job, can_spare_a_slice
-from gpucf.algorithms.metrics import badness
-from gpucf.errors import DivergenceError
 from gpucf.options.training import FPSGDOptions
-
-log = logging.getLogger("gpucf")
-MOST_EPOCHS = 80  # by then the rate has all but decayed
-CHEAP_RATINGS = 500_000  # below this, trying lighter settings costs next to nothing
-LEAST_GAIN = 0.005  # relative; a lighter setting must win by more than the noise
-MOST_HALVINGS = 6
-Result = tuple[Settings, Outcome]
 
 
 def fit_fpsgd(options: FPSGDOptions, job: Job) -> Fitted:
@@ -44,41 +34,26 @@ def fit_fpsgd(options: FPSGDOptions, job: Job) -> Fitted:
         shown = partial(test, trainer.predict) if test and run is job else None
         return Phase(trainer, _validation(run, trainer), shown)
 
-    def steadily(name: str, make_job: Callable[[], Job], limit: int, settings: Settings) -> Result:
-        """A rate that gpucf chose is halved for as long as it diverges."""
-        name, is_trial = f"{name} {settings.name}".strip(), name == "trial"
-        title, halvings = name, 0
-        while True:
-            try:
-                return settings, job.driver.run(
-                    title, partial(prepare, make_job, settings), limit, is_trial
-                )
-            except DivergenceError:
-                if options.learning_rate or halvings == MOST_HALVINGS:
-                    raise
-                halvings += 1
-                settings, title = (
-                    replace(settings, rate=settings.rate / 2),
-                    f"{name} {halvings + 1}",
-                )
-                log.info("That diverged. Starting again at a rate of %g.", settings.rate)
+    def run(name: str, make_job: Callable[[], Job], limit: int, settings: Settings) -> Result:
+        def attempt(title: str, settings: Settings) -> Outcome:
+            phase = partial(prepare, make_job, settings)
+            return job.driver.run(title, phase, limit, trial=name == "trial")
 
+        return steadily(attempt, name, settings, may_slow=options.learning_rate is None)
+
+    train = partial(run, "train", lambda: job)
     if job.validation is not None:
-        settings, outcome = _climb(
-            ladder, partial(steadily, "train", lambda: job, epochs or MOST_EPOCHS), job
-        )
+        settings, outcome = climb(ladder, partial(train, epochs or MOST_EPOCHS), job)
     else:
         if not epochs and _can_judge_a_slice(job, settings):
             # The slice is cut once, and not at all if a checkpoint has the results.
-            settings, outcome = _climb(
-                ladder, partial(steadily, "trial", cache(job.trial), MOST_EPOCHS), job
-            )
+            trial = partial(run, "trial", cache(job.trial), MOST_EPOCHS)
+            settings, outcome = climb(ladder, trial, job)
+            del trial  # and with it the slice, which is a second copy of the ratings
             # A ranking metric is too noisy to justify a short run.
             epochs = max(outcome.kept.number, settings.warm_up * settings.ranking)
         epochs = epochs or 2 * settings.warm_up
-        settings, outcome = steadily(
-            "train", lambda: job, epochs, settings if job.previous else settings.lasting(epochs)
-        )
+        settings, outcome = train(epochs, settings if job.previous else settings.lasting(epochs))
 
     kept, state = outcome
     _check_finite(state, job, kept.number)
@@ -94,31 +69,6 @@ def _can_judge_a_slice(job: Job, settings: Settings) -> bool:
     """A ranking is judged on users who have clicks on both sides, so first clicks do not count."""
     first_clicks = job.total(int(np.count_nonzero(job.data.user_counts)))[0] * settings.ranking
     return can_spare_a_slice(job.data.count - first_clicks)
-
-
-def _climb(ladder: list[Settings], run: Callable[[Settings], Result], job: Job) -> Result:
-    """Try lighter settings for as long as the validation score gains by them."""
-    best, outcome = run(ladder[0])
-    for settings in ladder[1:]:
-        kept = outcome.kept
-        first = next(e for e in job.driver.history if (e.phase, e.number) == (kept.phase, 1))
-        held_back = kept.number >= MOST_EPOCHS // 2 or not _clearly_better(kept, first)
-        if job.data.count > CHEAP_RATINGS and not held_back:
-            break
-        try:
-            settings, rival = run(settings)
-        except DivergenceError:
-            log.info("The %s settings diverged, and are not used.", settings.name)
-            break
-        if not _clearly_better(rival.kept, kept):
-            break
-        best, outcome = settings, rival
-    return best, outcome
-
-
-def _clearly_better(epoch: Epoch, other: Epoch) -> bool:
-    ours, theirs = (badness(*next(iter(e.validation.items()))) for e in (epoch, other))
-    return ours < theirs - LEAST_GAIN * abs(theirs)
 
 
 def _validation(job: Job, trainer: FactorTrainer) -> Callable[[], Scores] | None:
