@@ -183,10 +183,11 @@ def _draw_negatives(
         place = 4 * (1 + NEGATIVES) * (n - start)
         drawn[uint64(place)] = records.rows[uint64(4 * n)]
         drawn[uint64(place + 1)] = records.rows[uint64(4 * n + 1)]
-        for member in range(1, 1 + NEGATIVES):
-            word = draw(key, n * NEGATIVES + member)
-            drawn[uint64(place + 4 * member + 1)] = pool[uint64(below(word, len(pool)))]
-        drawn[uint64(place + 2)] = word & uint64(0xFFFF)
+        first, second = draw(key, 2 * n), draw(key, 2 * n + 1)
+        words = first, first << uint64(32), second
+        for member in range(NEGATIVES):
+            drawn[uint64(place + 4 * member + 5)] = pool[uint64(below(words[member], len(pool)))]
+        drawn[uint64(place + 2)] = second & uint64(0xFFFF)
 
 
 @cache
