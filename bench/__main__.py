@@ -17,6 +17,7 @@ SECTIONS = {
     "whole-command": "fpsgd:whole_command",
     "losses": "fpsgd:losses",
     "accuracy": "accuracy:run",
+    "nightly": "nightly:run",
     "coclustering": "coclustering:run",
     "reading": "reading:run",
     "serving": "serving:run",

@@ -59,7 +59,7 @@ class Bench:
         if theirs is not None:
             ratio = ours / theirs if unit.endswith("/s") else theirs / ours
             result |= {"peer": peer, "theirs": theirs, "ratio": ratio}
-            line += f"{peer} {theirs:,.4g}: {ratio:.2f} times better"
+            line += f"{peer} {theirs:,.4g}: {ratio:.2f} times as good"
         self.results.append(result)
         print(line.rstrip(), flush=True)
         return ratio
