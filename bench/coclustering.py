@@ -17,7 +17,7 @@ SURPRISES_LIMIT = 2_000_000  # ratings; it takes minutes on more
 def run(bench: Bench) -> None:
     for folder in bench.real:
         _beside_surprise(bench, folder.name, gpucf.read_ratings(folder / "train.txt"))
-    for dataset in bench.datasets(*([] if bench.real else ["ml1m", "netflix"])):
+    for dataset in bench.datasets(*([] if bench.real else ["ml1m"]), "netflix"):
         ratings = dataset.ratings()
         if len(ratings) <= SURPRISES_LIMIT:
             _beside_surprise(bench, f"{dataset.name} shape", ratings)

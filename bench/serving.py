@@ -132,4 +132,5 @@ def start(bench: Bench) -> None:
         "a warm train": warm,
         "compiling": cold - warm,
     }.items():
+        bench.record(measure, spent, "s")
         bench.record(f"{measure}, over that time", spent / base, "times")
