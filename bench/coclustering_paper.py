@@ -60,7 +60,7 @@ class CostModel:
 
 
 def run(bench: Bench) -> None:
-    if not (mpi := probe_mpi()).is_usable or not find_mpiexec() or bench.threads < 2:
+    if not (mpi := probe_mpi()).usable or not find_mpiexec() or bench.threads < 2:
         bench.skip(f"it needs MPI and two cores ({mpi.detail})")
         return
     dataset, counts = bench.datasets("ml10m")[0], [n for n in NODES if n <= bench.threads]

@@ -14,7 +14,7 @@ EPOCHS = 10
 
 
 def run(bench: Bench) -> None:
-    if not (mpi := probe_mpi()).is_usable or not find_mpiexec():
+    if not (mpi := probe_mpi()).usable or not find_mpiexec():
         bench.skip(mpi.detail)
         return
     warm_up = bench.datasets("ml1m")[0].text("test")

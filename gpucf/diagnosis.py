@@ -3,22 +3,16 @@
 import math
 import platform
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numba
 import numpy as np
 
 from gpucf.backends.cuda import probe
-from gpucf.comm.probe import probe_mpi, probe_nccl
+from gpucf.comm.probe import Finding, probe_mpi, probe_nccl
 from gpucf.errors import SetupError
 from gpucf.jit.compiler import cache_root
 from gpucf.jit.vectors import LANES
 from gpucf.resources import free_memory, usable_cores
-
-
-class Finding(NamedTuple):
-    usable: bool
-    detail: str
 
 
 def _memory() -> str:
@@ -58,4 +52,4 @@ def diagnose() -> dict[str, Finding]:
             findings[name] = Finding(True, check())
         except SetupError as error:
             findings[name] = Finding(False, str(error))
-    return findings | {"MPI": Finding(*probe_mpi()), "NCCL": Finding(*probe_nccl())}
+    return findings | {"MPI": probe_mpi(), "NCCL": probe_nccl()}

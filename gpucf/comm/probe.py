@@ -13,7 +13,7 @@ TIMEOUT = 30  # seconds
 
 
 class Finding(NamedTuple):
-    is_usable: bool
+    usable: bool
     detail: str  # what was found, or the cause and the cure
 
 
@@ -25,13 +25,13 @@ def find_mpiexec() -> str | None:
 def probe_mpi() -> Finding:
     """Tried in other processes, since an MPI that fails to start ends the one that loads it."""
     alone = _try([])
-    if not alone.is_usable:
+    if not alone.usable:
         return alone
     mpiexec = shutil.which("mpiexec") or find_mpiexec()
     if mpiexec is None:
         return Finding(True, f"{alone.detail}; there is no mpiexec, so start ranks with srun")
     pair = _try([mpiexec, "-n", "2"])
-    if not pair.is_usable:
+    if not pair.usable:
         return Finding(False, f"{alone.detail} loads, but {mpiexec} -n 2 fails: {pair.detail}")
     return Finding(True, f"{alone.detail}; {mpiexec} starts two ranks that see each other")
 

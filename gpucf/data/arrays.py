@@ -18,6 +18,12 @@ def frozen(array: np.ndarray, dtype: Any = None) -> np.ndarray:
     return view
 
 
+def inverse_permutation(order: np.ndarray) -> np.ndarray:
+    inverse = np.empty(len(order), np.uint32)
+    inverse[order] = np.arange(len(order), dtype=np.uint32)
+    return inverse
+
+
 def narrowed(array: np.ndarray) -> np.ndarray:
     """The same numbers in the smallest unsigned type that holds them, if there is one."""
     if len(array) and array.min() >= 0 and (most := array.max()) < 2**32:

@@ -11,7 +11,6 @@ from gpucf.data.arrays import Text, flags_from_arrow, from_arrow, one_chunk, to_
 from gpucf.errors import DataError
 
 IdColumn = np.ndarray | Text  # an array holds integers that fit int64
-EXACT_FLOATS = 2**53
 
 
 class BadValueError(DataError):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpucf.data.arrays import Store, Text, from_arrow, frozen, to_arrow
+from gpucf.data.arrays import Store, Text, from_arrow, frozen, inverse_permutation, to_arrow
 from gpucf.data.columns import BadValueError, IdColumn, as_ids, id_text, refuse_any
 from gpucf.data.id_table import IdTable, hash_ids, integers_if_plain, plain_integers
 from gpucf.errors import DataError
@@ -264,7 +264,7 @@ class IdCollector:
             piece.codes = codes
         integers = np.concatenate(found)
         order = np.argsort(integers)
-        return IdMap(integers[order]), _inverse(order)
+        return IdMap(integers[order]), inverse_permutation(order)
 
     def _finish_text(self, pieces: list[IdPiece]) -> tuple[IdMap, np.ndarray]:
         import pyarrow.compute as pc
@@ -276,7 +276,7 @@ class IdCollector:
         order = pc.sort_indices(text)
         ordered = Text.of_arrow(text.take(order))
         ordered = Text(ordered.offsets, ordered.data[: ordered.offsets[-1]])
-        return IdMap(ordered), _inverse(from_arrow(order, np.int64))
+        return IdMap(ordered), inverse_permutation(from_arrow(order, np.int64))
 
 
 @kernel
@@ -292,9 +292,3 @@ def _places(codes: np.ndarray, least: int) -> np.ndarray:
     if least:
         places -= least
     return places
-
-
-def _inverse(order: np.ndarray) -> np.ndarray:
-    inverse = np.empty(len(order), np.uint32)
-    inverse[order] = np.arange(len(order), dtype=np.uint32)
-    return inverse

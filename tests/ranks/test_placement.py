@@ -118,7 +118,7 @@ def test_threads_bound_blas_and_arrow_for_the_time_of_a_fit():
 
 def test_the_probes_say_what_is_usable():
     found = probe.probe_mpi()
-    assert found.is_usable and "two ranks" in found.detail
+    assert found.usable and "two ranks" in found.detail
     with emulated_nccl():
         assert probe.probe_nccl() == (True, "NCCL 2.27.7")
     with emulated_cupy():

@@ -10,6 +10,7 @@ from gpucf.algorithms.job import Job
 from gpucf.algorithms.objectives import draw_weights, link, starting_biases
 from gpucf.backends.fpsgd_protocol import BIAS, SHARE, Layout, Side
 from gpucf.comm.protocol import Pending
+from gpucf.data.arrays import inverse_permutation
 from gpucf.data.matrix import balanced_cuts, offsets_of
 from gpucf.data.partitions import parts_per_rank, ring_steps
 from gpucf.jit.hashing import mix
@@ -27,7 +28,7 @@ class FactorTrainer:
         self._require_memory()
         data = job.data
         self._user_order = _shuffled(len(data.user_counts), job.random(USER_ORDER))
-        self._user_positions = job.backend.to_device(_inverse(self._user_order))
+        self._user_positions = job.backend.to_device(inverse_permutation(self._user_order))
         self._arrange(era=0)
         user_key, item_key = job.random(START).integers(2**63, size=2, dtype=np.uint64)
         users = mix(data.ratings.users.hashes() ^ user_key), data.user_counts, data.baseline.users
@@ -45,7 +46,7 @@ class FactorTrainer:
         parts = balanced_cuts(offsets_of(counts), job.comm.size * parts_per_rank(job.comm.size))
         weights = draw_weights(counts, self.settings.biases) if self.settings.ranking else None
         self._layout = Layout(self._user_order, order, counts, parts, weights)
-        self._item_positions = job.backend.to_device(_inverse(order))
+        self._item_positions = job.backend.to_device(inverse_permutation(order))
         kept = {} if job.cache is None or self.settings.ranking else job.cache
         key = self.settings.rule, units
         if key not in kept:
@@ -171,12 +172,6 @@ class FactorTrainer:
 def _wait(handles: list[Pending[None]]) -> None:
     for handle in handles:
         handle.wait()
-
-
-def _inverse(order: np.ndarray) -> np.ndarray:
-    positions = np.empty_like(order)
-    positions[order] = np.arange(len(order), dtype=order.dtype)
-    return positions
 
 
 def _shuffled(count: int, random: np.random.Generator) -> np.ndarray:

@@ -18,7 +18,7 @@ from gpucf.data.ratings import Ratings
 from gpucf.jit.compiler import compile_seconds
 from gpucf.models.knowledge import Knowledge, Seen, Split
 from gpucf.models.seen import holds
-from gpucf.models.training.held_out_checks import check_held_out, warn_of_overlap
+from gpucf.models.training.held_out_checks import check_held_out
 from gpucf.models.training.inputs import Inputs, inputs_from_ratings
 from gpucf.models.training.joining import join
 from gpucf.models.training.session import Session, model_options, open_session, require_agreement
@@ -86,9 +86,8 @@ def _load(
     job = Job(backend, comm, driver, threads, seed, data, validation, test, previous=warm_start)
     for name, held_out in {"validation": validation, "test": test}.items():
         if held_out is not None:
-            check_held_out(job, inputs.users, name, held_out, warm_start)
-            if name == "validation" or not test_size:
-                warn_of_overlap(job, name, held_out)
+            is_supplied = name == "validation" or not test_size
+            check_held_out(job, inputs.users, name, held_out, warm_start, may_overlap=is_supplied)
     return job
 
 

@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from gpucf.algorithms.held_out import held_out_pairs
+from gpucf.algorithms.held_out import Pairs, held_out_pairs
 from gpucf.algorithms.job import Job
 from gpucf.backends.ranking_protocol import ItemLists
 from gpucf.data.ids import IdMap
@@ -19,13 +19,18 @@ log = logging.getLogger("gpucf")
 
 
 def check_held_out(
-    job: Job, users: IdMap, name: str, ratings: Ratings, warm_start: Knowledge | None
+    job: Job,
+    users: IdMap,
+    name: str,
+    ratings: Ratings,
+    warm_start: Knowledge | None,
+    may_overlap: bool,
 ) -> None:
-    """Collective. `users` are those of all ranks."""
+    """Collective. `users` are those of all ranks. A split of ours cannot overlap training."""
     data, comm, what = job.data, job.comm, f"{name} ratings"
     learnt = int(warm_start.trained_on(ratings).sum()) if warm_start else 0
-    unknown = unknown_counts(held_out_pairs(ratings, data))
-    count, learnt, *unknowns = map(int, job.total(len(ratings), learnt, *unknown))
+    pairs = held_out_pairs(ratings, data)
+    count, learnt, *unknowns = map(int, job.total(len(ratings), learnt, *unknown_counts(pairs)))
     if count == 0:
         raise DataError(f"There are no {what}. Hold out a larger share, or none.")
     if unknowns[2] > FEW * count:
@@ -41,13 +46,14 @@ def check_held_out(
             "seed (--seed) and test_size (--test-size) every time keep a pair held out.",
             *(f"{learnt:,}", f"{count:,}", what),
         )
+    if may_overlap:
+        _warn_of_overlap(job, name, pairs, count)
 
 
-def warn_of_overlap(job: Job, name: str, ratings: Ratings) -> None:
-    """Collective. For held-out ratings that the user supplied: a split of ours cannot overlap."""
-    pairs, matrix = held_out_pairs(ratings, job.data), job.data.ratings.matrix
+def _warn_of_overlap(job: Job, name: str, pairs: Pairs, count: int) -> None:
+    matrix = job.data.ratings.matrix
     shared = holds(ItemLists(matrix.offsets, matrix.columns), pairs.users, pairs.items)
-    repeated, count = job.total(int(shared.sum()), len(ratings))
+    [repeated] = job.total(int(shared.sum()))
     if repeated:
         log.warning(
             "%s of the %s %s pairs are training pairs too, which flatters their score%s. "
