@@ -1,0 +1,127 @@
+"""The samples of each released format version, and how they were made. Never rewrite one.
+
+`python -m tests.formats.samples` adds those that the folder of the present version lacks.
+"""
+
+import contextlib
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import gpucf
+from gpucf.models.model_file import FORMAT_VERSION
+from tests.planted import FACTORS
+
+HERE = Path(__file__).parent
+USERS, ITEMS = ["u0", "u7", "u11", "stranger"], [3, 0, 99, 5]
+
+
+def ratings(users=12, items=9, clicks=False):
+    cells = [(u, i) for u in range(users) for i in range(items) if (u + 2 * i) % 3]
+    return gpucf.Ratings.from_arrays(
+        [f"u{user}" for user, _ in cells],
+        [item for _, item in cells],
+        None if clicks else [1 + (user * item + user) % 5 for user, item in cells],
+    )
+
+
+def new_ratings():
+    """A new user, a new item, and all that one known user could rate, held-out pairs included."""
+    pairs = [("a newcomer", 1), ("a newcomer", 2), ("u0", 99), ("u11", 99)]
+    pairs += [("u7", item) for item in range(7)]
+    return gpucf.Ratings.from_arrays(*zip(*pairs, strict=True), [1 + n % 5 for n in range(11)])
+
+
+def fpsgd(**options):
+    return gpucf.FPSGD(factors=FACTORS, device="cpu", **options)
+
+
+def coclustering(**options):
+    return gpucf.CoClustering(user_clusters=2, item_clusters=3, device="cpu", **options)
+
+
+class ModelSample(NamedTuple):
+    make: object
+    clicks: bool = False
+    seen: bool = True
+    updated: bool = False
+
+
+MODELS = {
+    "fpsgd": ModelSample(fpsgd),
+    "fpsgd-clicks": ModelSample(fpsgd, clicks=True),
+    "fpsgd-no-seen": ModelSample(fpsgd, seen=False),
+    "fpsgd-updated": ModelSample(fpsgd, updated=True),
+    "fpsgd-no-seen-updated": ModelSample(fpsgd, seen=False, updated=True),
+    "coclustering": ModelSample(coclustering),
+    "coclustering-no-seen": ModelSample(coclustering, seen=False),
+    "coclustering-updated": ModelSample(coclustering, updated=True),
+}
+
+
+class CheckpointSample(NamedTuple):
+    """A job that is stopped during epoch `stopped_in` of `phase`, so has saved those before it."""
+
+    make: object
+    phase: str
+    epochs: int | None = None
+    stopped_in: int = 3
+
+    def fit(self, on_epoch, **options):
+        data = ratings() if self.epochs else ratings(40, 24)  # enough to spare a trial's slice
+        return self.make(epochs=self.epochs, **options).fit(data, on_epoch=on_epoch)
+
+
+CHECKPOINTS = {
+    "fpsgd": CheckpointSample(fpsgd, "train", epochs=6),
+    "fpsgd-in-trial": CheckpointSample(fpsgd, "trial"),
+    "fpsgd-after-trial": CheckpointSample(fpsgd, "train"),
+    "coclustering": CheckpointSample(coclustering, "train", epochs=6),
+    "coclustering-in-trial": CheckpointSample(coclustering, "trial", stopped_in=2),
+    "coclustering-after-trial": CheckpointSample(coclustering, "train", stopped_in=1),
+}
+
+
+def answers(model, seen):
+    split = model.knowledge.split
+    return {
+        "predictions": model.predict(USERS, ITEMS).tolist(),
+        "list": model.recommend("u7", n=3, include_seen=not seen)[0].tolist(),
+        "epochs": len(model.history),
+        "split": split and list(split),
+    }
+
+
+def write_model(path, sample):
+    sample.make(epochs=6).fit(ratings(clicks=sample.clicks), test_size=0.2).save(
+        path, seen=sample.seen
+    )
+    if sample.updated:
+        gpucf.load(path).update(new_ratings()).save(path)
+    found = answers(gpucf.load(path, device="cpu"), sample.seen)
+    path.with_suffix(".json").write_text(json.dumps(found) + "\n")
+
+
+def write_checkpoint(path, sample):
+    def interrupt(epoch):
+        if epoch.phase.startswith(sample.phase) and epoch.number == sample.stopped_in:
+            raise InterruptedError
+
+    with contextlib.suppress(InterruptedError):
+        sample.fit(interrupt, checkpoint=path, checkpoint_interval=0)
+    assert path.exists()
+
+
+def write(folder):
+    folder.mkdir(exist_ok=True)
+    for samples, suffix, write_one in (
+        (MODELS, "npz", write_model),
+        (CHECKPOINTS, "checkpoint", write_checkpoint),
+    ):
+        for name, sample in samples.items():
+            if not (path := folder / f"{name}.{suffix}").exists():
+                write_one(path, sample)
+
+
+if __name__ == "__main__":
+    write(HERE / str(FORMAT_VERSION))
