@@ -26,9 +26,9 @@ Triples = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 def write_text(path: Path, triples: Triples) -> Path:
     """Lines of "user item rating", as LIBMF reads them."""
-    with replacing(path) as temporary:
+    with replacing(path) as file:
         options = csv.WriteOptions(include_header=False, delimiter=" ", quoting_style="none")
-        csv.write_csv(pa.table(list(triples), COLUMNS), temporary, options)
+        csv.write_csv(pa.table(list(triples), COLUMNS), file, options)
     return path
 
 
@@ -63,5 +63,5 @@ class Dataset:
         columns = synthetic_triples(SHAPES[self.name], self.seed)
         cut = int(TEST_SHARE * len(columns[0]))
         for part, rows in {"test": slice(cut), "train": slice(cut, None)}.items():
-            with replacing(self.folder / f"{part}.npz") as path, path.open("wb") as file:
+            with replacing(self.folder / f"{part}.npz") as file:
                 np.savez(file, **{n: c[rows] for n, c in zip(COLUMNS, columns, strict=True)})

@@ -68,10 +68,9 @@ class Report:
         print(f"{name:14}{outcome['step_seconds']:6.1f} s  {verdict}{note}", flush=True)
         if self._output:
             self._output.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(self._output) as path:
-                path.write_text(
-                    json.dumps({**self.summary(), "steps": self.steps}, indent=1) + "\n"
-                )
+            text = json.dumps({**self.summary(), "steps": self.steps}, indent=1) + "\n"
+            with replacing(self._output) as file:
+                file.write(text.encode())
 
     def summary(self) -> dict[str, Any]:
         fpsgd, sweep = self.steps.get("fpsgd", {}), self.steps.get("sweep", {})

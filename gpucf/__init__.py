@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from gpucf.models.coclustering.model import CoClustering as CoClustering
     from gpucf.models.fpsgd.model import FPSGD as FPSGD
     from gpucf.models.loading import load as load
+    from gpucf.models.loading import update_file as update_file
     from gpucf.models.publishing import publish as publish
     from gpucf.models.tuning import tune as tune
 
@@ -25,6 +26,7 @@ _HOMES = {
     "publish": "gpucf.models.publishing",
     "read_ratings": "gpucf.data.reading",
     "tune": "gpucf.models.tuning",
+    "update_file": "gpucf.models.loading",
 }
 __all__ = list(_HOMES)
 

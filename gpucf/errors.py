@@ -23,6 +23,10 @@ class OutputError(GpucfError, OSError):
     """A result cannot be written."""
 
 
+class StaleModelError(OutputError):
+    """An updated model would overwrite a file that has changed since the model came from it."""
+
+
 class SetupError(GpucfError, RuntimeError):
     """A device, a library or a launcher that the job needs is not usable."""
 

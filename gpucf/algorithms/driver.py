@@ -108,7 +108,7 @@ class Driver:
     history: list[Epoch] = field(default_factory=list)
     checkpoints: Checkpoints | None = None
     resumed: list[Run] = field(default_factory=list)  # from a checkpoint, and not yet asked for
-    _ended: list[Run] = field(default_factory=list, init=False)
+    ended: list[Run] = field(default_factory=list, init=False)  # for checkpoints
 
     def run(
         self, name: str, prepare: Callable[[], Phase], limit: int, trial: bool = False
@@ -127,10 +127,10 @@ class Driver:
             if run.current is not None:
                 run = self._continue(run, prepare, limit, trial)
         except DivergenceError:
-            self._ended.append(Run(name, run.epochs, State({}, {}), None, has_diverged=True))
+            self.ended.append(Run(name, run.epochs, State({}, {}), None, has_diverged=True))
             raise
         if self.checkpoints:  # a copy, since the algorithm may alter its outcome
-            self._ended.append(run._replace(kept=run.kept.map(np.copy)))
+            self.ended.append(run._replace(kept=run.kept.map(np.copy)))
             if not self.resumed:
                 self._checkpoint(list)
         return Outcome(_kept(run.epochs), run.kept)
@@ -168,7 +168,7 @@ class Driver:
     def _checkpoint(self, unfinished: Callable[[], list[Run]]) -> None:
         if self.checkpoints and self.checkpoints.is_due():
             with self.stopwatch.section("checkpoint"):
-                self.checkpoints.save(self._ended + unfinished())
+                self.checkpoints.save(self.ended + unfinished())
 
     def _run_epoch(self, name: str, phase: Phase, number: int, limit: int) -> tuple[Step, Epoch]:
         before = self.stopwatch.seconds["train"]

@@ -83,7 +83,7 @@ class Job:
         share = min(SLICE_SHARE, MOST_SLICE / self.data.count)
         # A test split goes by the job's own seed, and would leave such a slice empty.
         rest, aside = self.data.ratings.split(share, self.seed ^ SLICE_SALT, threads=self.threads)
-        data = load_training_data(rest, self.backend, self.comm, is_tame=True)
+        data = load_training_data(rest, self.backend, self.comm, is_clamped=True)
         return replace(self, data=data, validation=aside, test=None)
 
 

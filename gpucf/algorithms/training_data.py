@@ -1,12 +1,12 @@
 """A rank's ratings on its device, with the statistics that both algorithms start from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpucf.algorithms.biases import Biases, fit_biases
 from gpucf.algorithms.metrics import ValueRange
-from gpucf.algorithms.wild_values import tamed
+from gpucf.algorithms.wild_values import clamp_wild, may_be_wild
 from gpucf.backends.protocol import Backend
 from gpucf.comm.protocol import Communicator
 from gpucf.data.matrix import RatingMatrix
@@ -29,10 +29,11 @@ class TrainingData:
     deviation: float
     span: ValueRange
     baseline: Biases
+    wild_ranges: list[ValueRange]  # of the values that were clamped
 
 
 def load_training_data(
-    ratings: Ratings, backend: Backend, comm: Communicator, is_tame: bool = False
+    ratings: Ratings, backend: Backend, comm: Communicator, is_clamped: bool = False
 ) -> TrainingData:
     matrix = backend.load(ratings.matrix)
     user_counts = np.diff(ratings.matrix.offsets)
@@ -49,9 +50,12 @@ def load_training_data(
             f"{LARGEST_VALUE:g}. Check that the right column holds them, or scale them down."
         )
     deviation = max(mean_square - mean**2, 0) ** 0.5
-    if not is_tame and (tame := tamed(ratings, count, mean, deviation, span, comm)) is not ratings:
-        del matrix
-        return load_training_data(tame, backend, comm, is_tame=True)
+    if not is_clamped and may_be_wild(span, mean, deviation):
+        clamped, wild_ranges = clamp_wild(ratings, item_counts, comm)
+        if wild_ranges:
+            del matrix
+            data = load_training_data(clamped, backend, comm, is_clamped=True)
+            return replace(data, wild_ranges=wild_ranges)
     baseline = fit_biases(backend, comm, matrix, user_counts, item_counts, mean)
     counts = user_counts, item_counts, count
-    return TrainingData(ratings, matrix, *counts, mean, deviation, span, baseline)
+    return TrainingData(ratings, matrix, *counts, mean, deviation, span, baseline, [])

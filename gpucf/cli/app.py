@@ -16,8 +16,9 @@ from importlib import import_module
 from typing import NoReturn
 
 from gpucf import __version__
-from gpucf.cli.notes import notes_to_stderr, same_on_every_rank
+from gpucf.cli.notes import discard, fill_closed_streams, notes_to_stderr, same_on_every_rank
 from gpucf.errors import GpucfError, OptionError
+from gpucf.files.drafts import remove_own_drafts
 from gpucf.pools import bound_new_pools
 
 COMMANDS = {
@@ -50,7 +51,7 @@ def _prompt_interrupts() -> Iterator[None]:
     ):
         yield
         return
-    deadline = threading.Timer(INTERRUPT_SECONDS, lambda: os._exit(_interrupted()))
+    deadline = threading.Timer(INTERRUPT_SECONDS, _exit_at_once)
     deadline.daemon = True
 
     def interrupt(*_: object) -> None:
@@ -85,6 +86,7 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
 
 
 def main(words: Sequence[str] | None = None) -> int:
+    fill_closed_streams()
     with notes_to_stderr():
         try:
             with _prompt_interrupts():
@@ -104,11 +106,16 @@ def main(words: Sequence[str] | None = None) -> int:
         except KeyboardInterrupt:
             return _interrupted()
         except BrokenPipeError:  # a reader such as `head` has had enough
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            discard(sys.stdout.fileno())
             return 128 + signal.SIGPIPE
         except OSError as error:
             return _fail(f"{error}.", 1)
     return 0
+
+
+def _exit_at_once() -> None:
+    remove_own_drafts()
+    os._exit(_interrupted())
 
 
 def _interrupted() -> int:

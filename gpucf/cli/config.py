@@ -57,5 +57,5 @@ def config_text(values: dict[str, Any]) -> str:
 
 
 def write_config(path: PathLike, values: dict[str, Any]) -> None:
-    with replacing(path) as temporary:
-        temporary.write_text(config_text(values), encoding="utf-8")
+    with replacing(path) as file:
+        file.write(config_text(values).encode())

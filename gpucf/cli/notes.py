@@ -1,10 +1,12 @@
 """Sends notes and errors to stderr, from one rank only."""
 
 import logging
+import os
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from gpucf.comm.launch import launch
 from gpucf.errors import OptionError
@@ -19,8 +21,25 @@ class _ToStderr(logging.Handler):
         prefix = "gpucf: error: " if record.levelno >= logging.ERROR else prefix
         # Looked up each time, since the progress bar stands in for it; one write, since a
         # launcher mixes the output of ranks.
-        sys.stderr.write(f"{prefix}{record.getMessage()}\n")
-        sys.stderr.flush()
+        try:
+            sys.stderr.write(f"{prefix}{record.getMessage()}\n")
+            sys.stderr.flush()
+        except OSError:  # nobody reads the notes, which is no reason to lose the work
+            discard(sys.stderr.fileno())
+
+
+def discard(descriptor: int) -> None:
+    """Send whatever is still written to `descriptor` nowhere."""
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nowhere, descriptor)
+    os.close(nowhere)
+
+
+def fill_closed_streams() -> None:
+    """A file that took the number of a closed stream would get what libraries print there."""
+    for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
+        if getattr(sys, name) is None:  # each takes the lowest free number, so its own
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
 
 
 @contextmanager

@@ -16,8 +16,10 @@ log = logging.getLogger("gpucf")
 Piece = Mapping[str, Any]  # equally long columns by name: Arrow arrays, or NumPy's of numbers
 
 FORMULA = r"^(\s*[=+@-]|[\t\r])"
-# Ids such as -7, @ann and -Xk_3 can call nothing, and programs need them as they are.
-PLAIN_NAME = r"^[+@-][\pL\pN_.-]*$"
+# A formula calls out through brackets, quotes, | or !. Programs need ids that have none of those
+# as they are: numbers such as -7 and +1 555-0100, and codes such as @ann and +8Q/bc==.
+PLAIN_NUMBER = r"^[+@-][\pN_. -]*$"
+PLAIN_CODE = r"^[+@-][\pL\pN_.+/=@:~#$%*^ -]*$"
 NEEDS_QUOTES = '",\r\n'
 COMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 
@@ -75,7 +77,7 @@ def _opened(output: PathLike | None) -> Iterator[IO[bytes]]:
         sys.stdout.flush()
         yield sys.stdout.buffer
     else:
-        with replacing(output) as temporary, temporary.open("wb") as file:
+        with replacing(output) as file:
             if module := COMPRESSORS.get(Path(output).suffix.lower()):
                 with _compressing(module, file) as packed:
                     yield packed
@@ -85,7 +87,7 @@ def _opened(output: PathLike | None) -> Iterator[IO[bytes]]:
 
 def _compressing(module: str, file: IO[bytes]) -> Any:
     library = importlib.import_module(module)
-    if module == "gzip":  # which would record the temporary name, and defaults to its slowest level
+    if module == "gzip":  # which would record a name, and defaults to its slowest level
         return library.GzipFile("", "wb", 4, file, mtime=0)
     return library.open(file, "wb")
 
@@ -168,7 +170,10 @@ def _mark_formulas(column: Any, is_prose: bool) -> tuple[Any, int]:
 
     risky = pc.match_substring_regex(column, FORMULA)
     if risky.true_count and not is_prose:
-        risky = pc.and_not(risky, pc.match_substring_regex(column, PLAIN_NAME))
+        is_number, is_code, has_letter = (
+            pc.match_substring_regex(column, form) for form in (PLAIN_NUMBER, PLAIN_CODE, r"\pL")
+        )
+        risky = pc.and_not(risky, pc.or_(is_number, pc.and_(is_code, has_letter)))
     if not risky.true_count:
         return column, 0
     return pc.if_else(risky, pc.utf8_replace_slice(column, 0, 0, "'"), column), risky.true_count

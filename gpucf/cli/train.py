@@ -66,6 +66,10 @@ def _check_together(arguments: argparse.Namespace) -> None:
             "--max-regression compares the new model with the one at --output, on held-out "
             "ratings. Give --output, and --test or --test-size."
         )
+    if getattr(arguments, "checkpoint", None) and not arguments.output:
+        raise OptionError(
+            "--checkpoint protects a model that this job would never save. Give --output too."
+        )
     inputs = [*arguments.ratings, arguments.validation, arguments.test, arguments.config]
     for name, others in {
         "output": [],

@@ -17,7 +17,6 @@ from gpucf.models import publishing
 from gpucf.models.base import Model
 from gpucf.models.loading import load, model_class
 from gpucf.models.training.inputs import Inputs, inputs_from_files
-from gpucf.models.training.joining import with_seen_on_rank_zero
 from gpucf.models.training.session import Session, open_session
 from gpucf.options.reading import ReadOptions
 from gpucf.stopwatch import Stopwatch
@@ -37,7 +36,8 @@ def train(arguments: argparse.Namespace, options: dict[str, Any]) -> dict[str, A
         with stopwatch.section("read"):
             if writes:
                 check_writable(arguments.output)
-            old = publishing.current_model(arguments.output) if writes and is_gated else None
+            if writes and is_gated:
+                publishing.check_comparable(arguments.output)
             warm_start = load(arguments.warm_start) if arguments.warm_start else None
             inputs = _read(arguments, session)
         with epoch_display() as show:
@@ -45,14 +45,17 @@ def train(arguments: argparse.Namespace, options: dict[str, Any]) -> dict[str, A
         seconds = model.summary["seconds"]
         _add(seconds, stopwatch)
         summary = {"algorithm": model.algorithm, **model.summary}
-        if is_gated:
-            with stopwatch.section("evaluate"):
-                summary |= _compare(model, old, inputs, arguments)
-        del inputs, old, warm_start
-        with stopwatch.section("save"):
-            if arguments.output:
-                model.save(arguments.output, seen=not arguments.no_seen)
-                log.info("Saved the model to %s.", arguments.output)
+        held_out = _held_out(model, inputs, arguments) if is_gated else None
+    del inputs, warm_start
+    with stopwatch.section("save"):
+        output, seen = arguments.output, not arguments.no_seen
+        if held_out is not None:
+            limit = arguments.max_regression
+            summary |= publishing.publish(model, output, held_out, limit, seen=seen)
+        elif output:
+            model.save(output, seen=seen)
+    if output:
+        log.info("Saved the model to %s.", output)
     _add(seconds, stopwatch)
     return summary | {"synthetic": not arguments.ratings} if session.comm.rank == 0 else None
 
@@ -76,17 +79,9 @@ def _read(arguments: argparse.Namespace, session: Session) -> Inputs:
     return inputs_from_files(session, options, ratings, arguments.validation, arguments.test)
 
 
-def _compare(
-    model: Model, old: Model | None, inputs: Inputs, arguments: argparse.Namespace
-) -> dict[str, Any]:
-    """Rank 0 judges. If it refuses the new model, the other ranks hear of that when they save."""
-    comm, threads = inputs.session.comm, inputs.session.threads
-    held_out: Ratings | None = inputs.test
+def _held_out(model: Model, inputs: Inputs, arguments: argparse.Namespace) -> Ratings:
+    """Collective. All test ratings, for rank 0."""
+    comm, threads, held_out = inputs.session.comm, inputs.session.threads, inputs.test
     if held_out is None:
         held_out = inputs.train.split(arguments.test_size, model.seed, threads=threads)[1]
-    if comm.size > 1:
-        held_out = gather_ratings(held_out, comm, threads)
-        model._knowledge = with_seen_on_rank_zero(model.knowledge)
-    if comm.rank:
-        return {}
-    return publishing.check_regression(model, old, held_out, arguments.max_regression)
+    return gather_ratings(held_out, comm, threads) if comm.size > 1 else held_out

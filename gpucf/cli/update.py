@@ -27,12 +27,15 @@ def run(arguments: argparse.Namespace) -> None:
     running, reading = given(arguments, DeviceOptions), given(arguments, ReadOptions)
     check_output(arguments.output, *arguments.ratings)
 
-    from gpucf.cli.opening import open_model
+    from gpucf import runtime
     from gpucf.data.reading import read_ratings
+    from gpucf.models.loading import update_file
 
-    model = open_model(arguments.model, running)
-    model.update(read_ratings(arguments.ratings, threads=model.threads, **reading))
-    model.save(arguments.output)
+    if running.get("device", "").startswith("cuda"):
+        runtime.pick_backend(DeviceOptions(**running))
+    # The ratings come first, so that a slow source keeps no other writer waiting.
+    ratings = read_ratings(arguments.ratings, threads=running.get("threads"), **reading)
+    model = update_file(arguments.model, ratings, arguments.output, **running)
     log.info("Saved the model to %s.", arguments.output)
     done = model.summary["updates"][-1]
     words = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in done.items())

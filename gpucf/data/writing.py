@@ -30,8 +30,7 @@ def write_parquet(ratings: Ratings, path: PathLike) -> None:
     """Columns user, item and, where there are any, rating and timestamp; ordered by user."""
     group = _row_group(ratings, 0)
     with (
-        replacing(path) as temporary,
-        temporary.open("wb") as file,
+        replacing(path) as file,
         ParquetWriter(file, group.schema, write_page_checksum=True) as writer,
     ):
         writer.write_table(group)

@@ -2,9 +2,12 @@
 
 import copy
 import dataclasses
+import os
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -17,6 +20,7 @@ from gpucf.files import PathLike
 from gpucf.models.hooks import Bilinear, FoldIn, Side
 from gpucf.models.knowledge import Knowledge
 from gpucf.models.model_file import Arrays
+from gpucf.models.origin import Origin
 from gpucf.models.serving import cross_validation, evaluation, predicting, report, updating
 from gpucf.models.serving.id_arguments import given_ids, is_one_id
 from gpucf.models.serving.recommending import Recommender
@@ -29,6 +33,10 @@ from gpucf.options.running import RunOptions
 from gpucf.options.serving import DEFAULT_LENGTH, LENGTH, EvaluationOptions
 from gpucf.options.training import TrainingOptions
 
+# Apart from the models, so that a copy, a pickle or a forked process never has a lock that is held.
+_writers: "WeakKeyDictionary[Model, threading.RLock]" = WeakKeyDictionary()
+os.register_at_fork(after_in_child=_writers.clear)
+
 
 @dataclasses.dataclass(kw_only=True, eq=False)
 class Model(TrainingOptions, RunOptions, ABC):
@@ -36,9 +44,9 @@ class Model(TrainingOptions, RunOptions, ABC):
 
     algorithm: ClassVar[str]
     _knowledge: Knowledge | None = dataclasses.field(default=None, init=False, repr=False)
-    _cache: tuple[Any, dict[str, Any]] | None = dataclasses.field(
-        default=None, init=False, repr=False
-    )
+    _origin: Origin = dataclasses.field(default_factory=Origin, init=False, repr=False)
+    _latest_snapshot: Self | None = dataclasses.field(default=None, init=False, repr=False)
+    _cache: dict[str, Any] | None = dataclasses.field(default=None, init=False, repr=False)
 
     @abstractmethod
     def _fit(self, job: Job) -> Fitted: ...
@@ -83,10 +91,12 @@ class Model(TrainingOptions, RunOptions, ABC):
                 "its algorithm. In Python, open a file with gpucf.load."
             )
         previous = None if warm_start is None else warm_start.knowledge
-        self._knowledge = run_fit(
+        fitted = run_fit(
             self._fit, self, self.seed, ratings, validation, test, test_size, on_epoch, previous
         )
-        self._cache = None
+        with self._writing():
+            self._knowledge, self._origin = fitted
+            self._latest_snapshot = None
         return self
 
     @property
@@ -124,7 +134,7 @@ class Model(TrainingOptions, RunOptions, ABC):
 
         Where the user or the item is unknown, it is the mean plus the known side's bias.
         """
-        return predicting.predict(self, users, items)
+        return predicting.predict(self._snapshot(), users, items)
 
     def recommend(
         self,
@@ -182,14 +192,17 @@ class Model(TrainingOptions, RunOptions, ABC):
     def update(self, ratings: Ratings) -> Self:
         """Fold in new users, items and ratings, and return this model. Known items do not move.
 
-        If it fails, the model is as it was.
+        Threads take turns, and other calls see the model as it was until this one has succeeded.
         """
-        self._knowledge, self._cache = updating.updated(self, ratings), None
+        with self._writing():
+            self._knowledge = updating.updated(self._snapshot(), ratings)
+            self._origin = dataclasses.replace(self._origin, is_updated=True)
+            self._latest_snapshot = None
         return self
 
     def evaluate(self, ratings: Ratings, **options: Any) -> dict[str, Any]:
         """Errors and ranking metrics, beside the baselines'. `options` are `n` and `relevant`."""
-        return evaluation.evaluate(self, ratings, EvaluationOptions(**options))
+        return evaluation.evaluate(self._snapshot(), ratings, EvaluationOptions(**options))
 
     def cross_validate(self, ratings: Ratings, **options: Any) -> dict[str, Any]:
         """Train copies of this model on parts of `ratings`, and `evaluate` them on the rest.
@@ -202,16 +215,31 @@ class Model(TrainingOptions, RunOptions, ABC):
         self, ratings: Ratings | None = None, *, output: PathLike | None = None, title: str = ""
     ) -> str:
         """One self-contained HTML page about the model, and its scores on held-out `ratings`."""
-        return report.page(self, ratings, output, title)
+        return report.page(self._knowing(self.knowledge), ratings, output, title)
 
     def save(self, path: PathLike, *, seen: bool = True) -> None:
-        """Write the model file. `seen=False` leaves out which items each user has rated."""
-        knowledge = self.knowledge if seen else self.knowledge.without_seen()
-        save_model(path, knowledge, {"algorithm": self.algorithm, "options": self.options})
+        """Write the model file. `seen=False` leaves out which items each user has rated.
+
+        An updated model refuses to overwrite a file that has been replaced since it came from it.
+        """
+        with self._writing():
+            knowledge, origin = self.knowledge, self._origin
+            stamp = save_model(
+                path,
+                knowledge if seen else knowledge.without_seen(),
+                {"algorithm": self.algorithm, "options": self.options},
+                origin.access,
+                origin.may_replace(path),
+            )
+            self._origin = origin.saved(path, stamp)
+            origin.delete_checkpoint()
 
     @property
     def _threads(self) -> int:
         return runtime.pick_threads(self)
+
+    def _writing(self) -> threading.RLock:
+        return _writers.setdefault(self, threading.RLock())
 
     def _knowing(self, knowledge: Knowledge | None) -> Self:
         """A model with the same options and other knowledge."""
@@ -219,30 +247,47 @@ class Model(TrainingOptions, RunOptions, ABC):
         model._knowledge = knowledge
         return model
 
+    def _snapshot(self) -> Self:
+        """A copy that no update changes. A call takes one, and so sees one whole model."""
+        if self._cache is not None:
+            return self
+        knowledge, kept = self.knowledge, self._latest_snapshot
+        settings = self.device, self.threads, self.seed
+        if not kept or (kept._knowledge, kept.device, kept.threads, kept.seed) != (
+            knowledge,
+            *settings,
+        ):
+            kept = self._knowing(knowledge)
+            kept._cache = {}
+            self._latest_snapshot = kept
+        return kept
+
     def _visited(self, ratings: Ratings, anonymous: bool = False) -> Self:
         """A model of only the users of `ratings`, which shares this one's items."""
-        model = self._knowing(updating.visited(self, ratings, anonymous))
-        model._kept("recommend", lambda: Recommender(model, self._recommender()))
+        whole = self._snapshot()
+        model = whole._knowing(updating.visited(whole, ratings, anonymous))
+        model._cache = {"recommend": Recommender(model, whole._recommender())}
         return model
 
     def _recommender(self) -> Recommender:
-        return self._kept("recommend", lambda: Recommender(self))
+        return self._kept("recommend", Recommender)
 
     def _neighbours(self, side: Side) -> Neighbours:
-        return self._kept(side, lambda: Neighbours(self, side))
+        return self._kept(side, lambda model: Neighbours(model, side))
 
-    def _kept(self, name: str, make: Callable[[], Any]) -> Any:
-        """What `make` gave, until the knowledge, the device or the threads change."""
-        stamp = self.knowledge, self.device, self.threads
-        if self._cache is None or self._cache[0] != stamp:
-            self._cache = stamp, {}
-        made = self._cache[1]
-        if name not in made:
-            made[name] = make()
-        return made[name]
+    def _kept(self, name: str, make: Callable[[Self], Any]) -> Any:
+        """What `make` gives for the present snapshot."""
+        model = self._snapshot()
+        assert model._cache is not None
+        if name not in model._cache:
+            model._cache[name] = make(model)
+        return model._cache[name]
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_cache": None}  # it may hold a GPU's memory
+        return vars(self) | {
+            "_cache": None,
+            "_latest_snapshot": None,
+        }  # they may hold a GPU's memory
 
 
 def _length(n: Any) -> int:

@@ -20,6 +20,7 @@ from gpucf.models.hooks import Side
 from gpucf.models.model_file import Arrays, prefixed, under
 from gpucf.models.seen import holds
 from gpucf.models.unknown_ids import Known
+from gpucf.models.update_log import UpdateLog
 
 Seen = ItemLists  # one list for each user
 
@@ -48,8 +49,12 @@ class Knowledge:
     details: dict[str, Any]  # what training settled
     history: list[Epoch]
     summary: dict[str, Any]  # what `train --json` prints
-    # Pairs on the split's held-out side that `update` has since learnt.
-    folded: Seen | None = dataclasses.field(default=None, kw_only=True)
+    _: dataclasses.KW_ONLY
+    wild_ranges: list[ValueRange] = dataclasses.field(default_factory=list)
+    latest_times: list[float] = dataclasses.field(default_factory=list)
+    folded: Seen | None = None  # pairs on the split's held-out side that `update` has since learnt
+    update_log: UpdateLog | None = None
+    updated_users: np.ndarray | None = None  # uint8 flags, which outlast the two above
 
     @property
     def objective(self) -> Objective:
@@ -98,10 +103,18 @@ class Knowledge:
         trained = holds(self.seen, *rows) & ~self.held_out(ratings)
         return trained | holds(self.folded, *rows) if self.folded else trained
 
+    def is_new_to(self, ratings: Ratings) -> np.ndarray:
+        """Flags the pairs that the model has surely not learnt from."""
+        if self.seen is not None:
+            return ~self.trained_on(ratings)
+        if self.updated_users is None:
+            return self.held_out(ratings)
+        is_updated = np.append(self.updated_users, 0)[self.users.lookup(ratings.users.raw)] > 0
+        return self.held_out(ratings) & ~is_updated[ratings.user_rows()]
+
     def without_seen(self) -> "Knowledge":
-        """Less all that says who rated what. A split is no use once some of it has been learnt."""
-        split = None if self.folded else self.split
-        return dataclasses.replace(self, seen=None, folded=None, split=split)
+        """Less all that says who rated what."""
+        return dataclasses.replace(self, seen=None, folded=None, update_log=None)
 
     def to_file(self) -> tuple[dict[str, Any], Arrays]:
         baseline = vars(self.baseline)
@@ -112,6 +125,8 @@ class Knowledge:
             "details": self.details,
             "history": [dataclasses.asdict(epoch) for epoch in self.history],
             "summary": self.summary,
+            "wild_ranges": self.wild_ranges,
+            "latest_times": self.latest_times,
         }
         arrays = {
             **prefixed("user_ids", self.users.to_arrays()),
@@ -127,11 +142,18 @@ class Knowledge:
             arrays |= prefixed("seen", {"offsets": self.seen.offsets, "items": items})
         if self.folded:
             arrays |= prefixed("folded", self.folded._asdict())
+        if self.update_log:
+            arrays |= prefixed("updates", self.update_log.to_arrays())
+        if self.updated_users is not None:
+            arrays["updated_users"] = self.updated_users
         return header, arrays
 
     @classmethod
     def from_file(cls, header: dict[str, Any], arrays: Arrays) -> "Knowledge":
         seen, folded = under("seen", arrays), under("folded", arrays)
+        log, updated_users = under("updates", arrays), arrays.get("updated_users")
+        if folded and updated_users is None:
+            updated_users = (np.diff(folded["offsets"]) > 0).astype(np.uint8)
         return cls(
             users=IdMap.from_arrays(under("user_ids", arrays)),
             items=IdMap.from_arrays(under("item_ids", arrays)),
@@ -146,5 +168,9 @@ class Knowledge:
             details=header["details"],
             history=[Epoch(**epoch) for epoch in header["history"]],
             summary=header["summary"],
-            folded=Seen(**folded) if folded else None,
+            wild_ranges=[ValueRange(*ends) for ends in header.get("wild_ranges", [])],
+            latest_times=header.get("latest_times", []),
+            folded=Seen(**folded) if folded and seen else None,
+            update_log=UpdateLog.from_arrays(log) if log else None,
+            updated_users=updated_users,
         )

@@ -5,15 +5,16 @@ import tokenize
 import zipfile
 import zlib
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
-from gpucf.comm.single import SingleCommunicator
 from gpucf.comm.streams import Stream
 from gpucf.comm.team import Team
-from gpucf.errors import ModelFileError
+from gpucf.errors import ModelFileError, StaleModelError
 from gpucf.files import PathLike, replacing
+from gpucf.files.access import Access
 from gpucf.resources import require_memory
 
 FORMAT_VERSION = 1
@@ -37,18 +38,47 @@ def under(prefix: str, arrays: Arrays) -> Arrays:
     return {name[len(start) :]: array for name, array in arrays.items() if name.startswith(start)}
 
 
+def stamp_of(path: PathLike) -> int | None:
+    """A checksum of an archive's contents, from its index alone. None if there is no archive."""
+    if not Path(path).is_file():
+        return None
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return _stamp(archive)
+    except _DAMAGE:
+        return None
+
+
+def _stamp(archive: zipfile.ZipFile) -> int:
+    return zlib.crc32(repr([(entry.filename, entry.CRC) for entry in archive.infolist()]).encode())
+
+
 def write_archive(
-    path: PathLike, kind: str, header: dict[str, Any], arrays: Mapping[str, np.ndarray | Stream]
-) -> None:
+    path: PathLike,
+    kind: str,
+    header: dict[str, Any],
+    arrays: Mapping[str, np.ndarray | Stream],
+    source: Access | None = None,
+    replaces: int | None = None,
+) -> int:
+    """Returns the file's stamp. With `replaces`, a file there must still have that stamp."""
     header = {"kind": kind, "version": FORMAT_VERSION, "arrays": list(arrays), **header}
     members = {HEADER: np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays}
-    with replacing(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+    with replacing(path, source) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in members.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 if isinstance(array, Stream):
                     _write_stream(member, array)
                 else:
                     np.lib.format.write_array(member, array, allow_pickle=False)
+        # Last of all, since a program such as mv does not wait for its turn.
+        if replaces is not None and Path(path).exists() and stamp_of(path) != replaces:
+            raise StaleModelError(
+                f"{path} has been replaced since this model was loaded from it or saved to it, "
+                "and saving would undo that. Load it and update it again, or use "
+                "gpucf.update_file, which waits for other writers."
+            )
+    return _stamp(archive)
 
 
 def _write_stream(member: IO[bytes], stream: Stream) -> None:
@@ -63,17 +93,18 @@ def write_together(
     kind: str,
     header: dict[str, Any],
     arrays: Mapping[str, np.ndarray | Stream],
-    team: Team | None,
-) -> None:
-    """Collective. Rank 0 writes, and no rank returns before the file is whole."""
-    team = team or SingleCommunicator()
+    team: Team,
+    source: Access | None = None,
+    replaces: int | None = None,
+) -> int | None:
+    """Collective. Rank 0 writes, and gets the stamp. No rank returns before the file is whole."""
     with team.together("save"):
         if team.rank == 0:
-            write_archive(path, kind, header, arrays)
-            return
+            return write_archive(path, kind, header, arrays, source, replaces)
         for stream in arrays.values():
             for _ in stream.chunks() if isinstance(stream, Stream) else ():
                 pass
+    return None
 
 
 def read_archive(

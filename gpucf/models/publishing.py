@@ -1,22 +1,32 @@
 """Lets a new model replace an old one only if it is not worse."""
 
 import logging
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gpucf.algorithms.metrics import badness, metric_sums, metric_values
+from gpucf.algorithms.objectives import OBJECTIVES
+from gpucf.comm.team import gather_values
 from gpucf.data.ratings import Ratings
 from gpucf.errors import OptionError, RegressionError
-from gpucf.files import PathLike
+from gpucf.files import PathLike, taking_turn
 from gpucf.models.base import Model
-from gpucf.models.loading import load
+from gpucf.models.knowledge import Knowledge
+from gpucf.models.latest_times import staleness
+from gpucf.models.loading import is_libmf, load
+from gpucf.models.model_file import read_archive
 from gpucf.models.serving.predicting import predict_rows
+from gpucf.models.training.joining import team_of, with_seen_on_rank_zero
 from gpucf.options.training import PublishOptions
 
 log = logging.getLogger("gpucf")
 RANKING_METRIC = "ndcg_at_10"
 LEAST_PAIRS = 20
 MOST_LOST = 0.25  # of the old model's ratings may belong to ids that are gone
+MOST_SHRUNK = 0.1
 _OVERRULE = "To replace it anyway, leave out max_regression (--max-regression) once."
 
 
@@ -25,25 +35,39 @@ def publish(
 ) -> dict[str, Any]:
     """Save `model`, unless it is over `max_regression` worse on `held_out` than the one at `path`.
 
-    Returns the comparison, or raises RegressionError and leaves the file as it was.
+    Nor may its data have shrunk by over a tenth, or grown older. Returns the comparison, or raises
+    RegressionError and leaves the file as it was. Among ranks, all call this and rank 0 judges.
     """
-    comparison = check_regression(model, current_model(path), held_out, max_regression)
-    model.save(path, seen=seen)
+    team = team_of(model.knowledge)
+    with team.together("publish"), model._writing(), ExitStack() as turn:
+        judged, comparison = model._knowing(with_seen_on_rank_zero(model.knowledge)), {}
+        if team.rank == 0:
+            turn.enter_context(taking_turn(path, model._origin.access))
+            check_comparable(path)
+            old = load(path) if Path(path).exists() else None
+            try:
+                comparison = check_regression(judged, old, held_out, max_regression)
+            except RegressionError:  # the job has run its course, and the next starts afresh
+                model._origin.delete_checkpoint()
+                raise
+        comparison = gather_values(team, comparison)[0]
+        model.save(path, seen=seen)
     return comparison
 
 
-def current_model(path: PathLike) -> Model | None:
-    """The model to be replaced, if there is one. It must know which pairs it trained on."""
+def check_comparable(path: PathLike) -> None:
+    """A model to be replaced must know which pairs it trained on. Only its header is read."""
     if not Path(path).exists():
-        return None
-    old = load(path)
-    knowledge = old.knowledge
-    if knowledge.seen is None and not (knowledge.split and knowledge.objective.metrics):
-        raise RegressionError(
-            f"{path} does not hold the items that each user has seen (see --no-seen), so no fair "
-            f"comparison with it is possible. {_OVERRULE}"
-        )
-    return old
+        return
+    if not is_libmf(path):
+        header, _ = read_archive(path, "model", wanted=lambda name: False)
+        has_errors = OBJECTIVES[header["details"].get("loss", "squared")].metrics
+        if "seen.items" in header["arrays"] or (header["split"] and has_errors):
+            return
+    raise RegressionError(
+        f"{path} does not hold the items that each user has seen (see --no-seen), so no fair "
+        f"comparison with it is possible. {_OVERRULE}"
+    )
 
 
 def check_regression(
@@ -62,6 +86,7 @@ def check_regression(
             f"One model is of clicks and the other of ratings, so the old one is kept. {_OVERRULE}"
         )
     _check_coverage(new, old, max(limit, MOST_LOST))
+    _check_size_and_age(new.knowledge, old.knowledge)
     fair = _fair_pairs(new, old, held_out)
     name = metrics[0] if metrics else RANKING_METRIC
     now, before = (_score(model, fair, name, new) for model in (new, old))
@@ -95,11 +120,32 @@ def _check_coverage(new: Model, old: Model, limit: float) -> None:
             )
 
 
+def _check_size_and_age(new: Knowledge, old: Knowledge) -> None:
+    """An export in time order that is cut short, or stale, keeps its ids and may score better."""
+    now, before = _sizes(new), _sizes(old)
+    if (now < (1 - MOST_SHRUNK) * before).all():
+        raise RegressionError(
+            f"The new model has {now[0]:,.0f} training ratings, {1 - now[0] / before[0]:.0%} fewer "
+            f"than the old one's {before[0]:,.0f}. Is the data cut short? The old model is kept. "
+            f"{_OVERRULE}"
+        )
+    if behind := staleness(new.latest_times, old.latest_times):
+        raise RegressionError(
+            f"The new model's data is older. {behind}. Is the export stale, or cut short? "
+            f"The old model is kept. {_OVERRULE}"
+        )
+
+
+def _sizes(knowledge: Knowledge) -> np.ndarray:
+    """The ratings without and with the held-out ones, since only that share may have changed."""
+    held_out = knowledge.split.test_size if knowledge.split else 0
+    return knowledge.summary["ratings"] / np.array([1, 1 - held_out])
+
+
 def _fair_pairs(new: Model, old: Model, held_out: Ratings) -> Ratings:
     """A pair that either model trained on would flatter it."""
     knowledge = old.knowledge
-    untrained = ~knowledge.trained_on(held_out) if knowledge.seen else knowledge.held_out(held_out)
-    fair = untrained & ~new.knowledge.trained_on(held_out)
+    fair = knowledge.is_new_to(held_out) & ~new.knowledge.trained_on(held_out)
     if not knowledge.objective.metrics:  # lists are averaged over users, who must be the same
         for model in (new, old):
             fair &= model.knowledge.align(held_out).users >= 0

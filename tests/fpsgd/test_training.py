@@ -170,9 +170,28 @@ def test_a_default_rate_that_diverges_is_lowered(monkeypatch):
     assert model.summary["test_rmse"] < model.summary["baseline_rmse"]
 
 
-def test_held_out_pairs_that_are_not_held_out_are_reported_and_test_pairs_never_steer(caplog):
-    ratings = planted()
-    model = fpsgd(epochs=2).fit(ratings, validation=ratings, test_size=0.5)
-    train = ratings.split(0.5)[0]
-    assert f"{len(train):,} of the {len(train):,} validation pairs are training" in caplog.text
-    assert model.history[-1].validation["rmse"] < model.history[-1].test["rmse"]
+def test_held_out_pairs_that_are_trained_on_neither_steer_nor_count():
+    train, held_out = planted().split(0.2)
+    mixed = planted().select(planted().user_rows() < 150)
+    clean = held_out.select(held_out.user_rows() < 150)
+    for role in ("validation", "test"):
+        found, expected = (fpsgd(epochs=2).fit(train, **{role: part}) for part in (mixed, clean))
+        assert getattr(found.history[-1], role) == getattr(expected.history[-1], role)
+    with pytest.raises(DataError, match="leaves none to score"):
+        fpsgd(epochs=2).fit(planted(), validation=planted(), test_size=0.5)
+
+
+def test_pairs_that_a_warm_start_has_learnt_are_not_scored():
+    old = fpsgd(epochs=30).fit(planted(), test_size=0.3)
+    model = fpsgd(seed=1).fit(planted(), test_size=0.3, warm_start=old)
+    fair = planted().split(0.3)[1].split(0.3, seed=1)[1]
+    assert model.summary["test_rmse"] == pytest.approx(rmse(model, fair), rel=1e-5)
+    old = fpsgd(epochs=2).fit(planted())
+    assert "test_rmse" not in fpsgd().fit(planted(), test_size=0.3, warm_start=old).summary
+
+
+def test_a_test_split_that_cannot_be_ranked_is_refused_before_training():
+    clicks, epochs = Ratings.from_arrays(np.arange(100), np.arange(100) % 7), []
+    with pytest.raises(DataError, match="no ranking can be scored"):
+        fpsgd().fit(clicks, test_size=0.2, on_epoch=epochs.append)
+    assert not epochs

@@ -1,3 +1,4 @@
+import errno
 import signal
 
 import numpy as np
@@ -69,7 +70,6 @@ def test_a_job_that_crashes_twice_ends_as_an_unbroken_one(path, algorithm, size,
     assert ran == 1
     assert_same_model(resumed, unbroken)
     assert without_times(resumed.history) == without_times(unbroken.history)
-    assert not list(path.parent.iterdir())
 
 
 @each_algorithm
@@ -93,8 +93,9 @@ def test_another_number_of_ranks_continues(path, algorithm, before, after):
 
 @each_algorithm
 def test_a_checkpoint_moves_between_devices(path, algorithm, device):
-    options = {"epochs": 20, "data": {"validation": HELD_OUT}, "checkpoint": path}
+    options = {"epochs": 20, "data": {"validation": HELD_OUT}}
     expected, epochs = train(1, algorithm, **options)
+    options["checkpoint"] = path
     crash(1, algorithm, epochs - 3, device="cpu", **options)
     crash(1, algorithm, 2, device=device, **options)
     resumed = train(1, algorithm, device="cpu", **options)[0]
@@ -203,3 +204,37 @@ def test_a_trial_that_diverged_is_passed_over_again(path, monkeypatch, caplog):
     resumed, ran = train(1, checkpoint=path)
     assert ran == 1 and without_times(resumed.history) == without_times(unbroken.history)
     assert_same_model(resumed, unbroken)
+
+
+@each_algorithm
+def test_finished_work_is_kept_until_the_model_is_saved(path, algorithm, tmp_path):
+    model = small(algorithm, checkpoint=path).fit(TRAIN)
+    with pytest.raises(OutputError):
+        model.save(tmp_path / "absent" / "model.npz")
+    again, ran = train(1, algorithm, checkpoint=path)
+    assert ran == 0
+    assert_same_model(again, model)
+    again.save(tmp_path / "model.npz")
+    assert [file.name for file in tmp_path.iterdir()] == ["model.npz"]
+
+
+def test_a_finished_job_that_was_never_saved_does_not_block_the_next(path, tmp_path):
+    first = train(1, checkpoint=path, epochs=2)[0]
+    crash(1, crash_at=3, checkpoint=path, epochs=4, ratings=HELD_OUT)
+    first.save(tmp_path / "model.npz")
+    assert train(1, checkpoint=path, epochs=4, ratings=HELD_OUT)[1] == 2
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_full_disk_at_the_last_checkpoint_does_not_cost_the_model(path, size, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", full)
+    models = run_ranks(size, lambda comm: small(epochs=2, comm=comm, checkpoint=path).fit(TRAIN))
+    assert_same_model(models[0], train(size, epochs=2)[0])
+
+
+def test_a_checkpoint_with_no_output_is_refused_before_the_work(command, path):
+    status, _, errors = command("train", "absent.csv", "--checkpoint", path)
+    assert (status, "Give --output" in errors) == (2, True)

@@ -14,7 +14,8 @@ from tests.planted import FACTORS, write_csv
 from tests.serving.conftest import held_out, table, trained, triples
 
 ODD_IDS = ["0042", "42", str(10**30), "-7", "-Xk_3", "@ann", 'a,"b"', "東京", "<b>"]
-FORMULAS = ["=1+1", "@SUM(A1)", "+A1|x!y", "-2+3"]
+ODD_IDS += ["+8QAbc==", "+a/b+9Zg", "-_9xQw==", "+1 555-0100", "@ann@example.org"]
+FORMULAS = ["=1+1", "@SUM(A1)", "+A1|x!y", "-2+3", "+SUM (A1)", "-[a]b!A1"]
 
 
 def column(text, name):
@@ -51,7 +52,7 @@ def test_predict_keeps_the_order_and_the_repeats(command, saved, tmp_path, monke
 
 @pytest.mark.parametrize("name", ["predict", "recommend", "similar"])
 def test_ids_come_back_exactly_but_formulas_stay_text(command, odd, tmp_path, name):
-    words = name, odd, *([tmp_path / "pairs.parquet"] if name == "predict" else ["-n", 20])
+    words = name, odd, *([tmp_path / "pairs.parquet"] if name == "predict" else ["-n", 30])
     _, out, err = command(*words)
     assert set(column(out, "item")) == {*ODD_IDS, *("'" + text for text in FORMULAS)}
     assert "--verbatim" in err

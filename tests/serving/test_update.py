@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,7 +8,10 @@ from hypothesis import strategies as st
 import gpucf
 from gpucf import Ratings
 from gpucf.errors import DataError
-from tests.serving.conftest import KINDS, RATED, held_out, ratings_of, trained, triples
+from tests.formats.samples import HERE
+from tests.planted import write_csv
+from tests.ranks.models import assert_same_model
+from tests.serving.conftest import KINDS, RATED, held_out, ratings_of, table, trained, triples
 
 
 def grid(model, users, items):
@@ -99,8 +104,79 @@ def test_held_out_pairs_that_are_folded_in_count_as_trained_on(tmp_path):
         gpucf.load(tmp_path / "model.npz").knowledge.trained_on(test), chosen
     )
     model.save(tmp_path / "private.npz", seen=False)
-    private = gpucf.load(tmp_path / "private.npz").update(test).knowledge
-    assert (private.seen, private.folded, private.split) == (None, None, None)
+    private = gpucf.load(tmp_path / "private.npz").knowledge
+    assert not (private.is_new_to(test) & chosen).any()
+    assert private.is_new_to(test).any()
+
+
+def members(path):
+    with np.load(path) as archive:
+        return {name.partition(".")[0] for name in archive}
+
+
+def test_a_model_without_seen_lists_never_stores_a_pair(tmp_path):
+    path = tmp_path / "private.npz"
+    trained().save(path, seen=False)
+    gpucf.update_file(path, held_out())
+    assert not members(path) & {"seen", "folded", "updates"}
+    trained().update(held_out()).save(path)
+    assert members(path) >= {"seen", "folded", "updates"}
+    gpucf.load(path, seen=False).save(path)
+    assert not members(path) & {"seen", "folded", "updates"}
+    gpucf.load(HERE / "1" / "fpsgd-no-seen-updated.npz").save(path)
+    assert not members(path) & {"seen", "folded", "updates"}
+
+
+def days_ratings(kind):
+    """Known users, new users, new items and training pairs, in no order."""
+    random = np.random.default_rng(0)
+    users, items = random.integers(-20, 60, 600), random.integers(-8, 120, 600)
+    return users, items, *([] if kind == "clicks" else [random.integers(1, 6, 600)])
+
+
+def test_a_growing_file_that_is_folded_in_again_and_again_is_learnt_once(kind, tmp_path):
+    columns, path = days_ratings(kind), tmp_path / "model.npz"
+    once = trained(kind).update(Ratings.from_arrays(*columns))
+    trained(kind).save(path)
+    for end in (100, 250, 600, 600, 600):
+        again = gpucf.update_file(path, Ratings.from_arrays(*(c[:end] for c in columns)))
+    assert_same_model(again, once)
+
+
+def test_a_pair_takes_its_last_value_whichever_update_gave_the_others(kind):
+    first, second = ([3, 3, 900], [5, 7, 5], [1, 2, 5]), ([3, 900], [7, 8], [5, 1])
+    model = trained(kind).update(Ratings.from_arrays(*first)).update(Ratings.from_arrays(*second))
+    whole = Ratings.from_arrays(*(a + b for a, b in zip(first, second, strict=True)))
+    assert_same_model(model, trained(kind).update(whole))
+
+
+@given(st.lists(st.lists(st.tuples(IDS, IDS, st.integers(1, 5)), max_size=5), max_size=3))
+def test_any_update_may_be_repeated(batches):
+    model = trained()
+    for batch in batches:
+        ratings = Ratings.from_arrays(*zip((20, 30, 4), *batch, strict=True))
+        once = copy.copy(model.update(ratings))
+        assert_same_model(model.update(ratings), once)
+        assert model.knowledge.user_counts.sum() == model.knowledge.item_counts.sum()
+
+
+def test_an_island_is_learnt_once_something_links_it():
+    model = trained().update(Ratings.from_arrays([1, 900], [1, 901], [3, 5]))
+    assert 901 not in model.recommend(0, n=200)[0]
+    model.update(Ratings.from_arrays([900], [2], [4]))
+    assert 901 in model.recommend(0, n=200)[0]
+
+
+def test_listing_from_ratings_that_were_folded_in_does_not_learn_them_twice(command, tmp_path):
+    path, rows = tmp_path / "model.npz", ([3, 3, 900], [5, 7, 5], [1, 2, 5])
+    trained().save(path)
+    words = "recommend", path, "--ratings", write_csv(tmp_path / "today.csv", *rows)
+    before = table(command(*words)[1])
+    gpucf.update_file(path, Ratings.from_arrays(*rows))
+    after = table(command(*words)[1])
+    assert [float(row["score"]) for row in after] == pytest.approx(
+        [float(row["score"]) for row in before], abs=2e-3
+    )
 
 
 def test_a_stranger_gets_what_an_update_would_give(kind):

@@ -24,7 +24,12 @@ def fit_fpsgd(options: FPSGDOptions, job: Job) -> Fitted:
         settings, epochs = warm_start.resumed(settings, job.previous, epochs)
         ladder = [settings]
     metrics = settings.objective.metrics
-    test = None if job.test is None or settings.ranking else job.error_judge(job.test, metrics)
+    # Both come before training, so that test data that cannot be scored costs no work.
+    test, ranking = None, None
+    if job.test is not None and settings.ranking:
+        ranking = RankingJudge(job, job.test, settings)
+    elif job.test is not None:
+        test = job.error_judge(job.test, metrics)
 
     def prepare(make_job: Callable[[], Job], settings: Settings) -> Phase:
         run = make_job()
@@ -58,8 +63,7 @@ def fit_fpsgd(options: FPSGDOptions, job: Job) -> Fitted:
     kept, state = outcome
     _check_finite(state, job, kept.number)
     scores, baseline = kept.test, test.baseline if test else {}
-    if settings.ranking and job.test is not None:  # too slow to show after every epoch
-        ranking = RankingJudge(job, job.test, settings)
+    if ranking:  # too slow to show after every epoch
         scores, baseline = ranking(state.map(job.backend.to_device)), ranking.baseline()
     to_model_units(state, settings, job.data)
     return Fitted(state, _details(settings, job, kept.number), kept.number, scores, baseline)

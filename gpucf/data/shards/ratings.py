@@ -36,7 +36,7 @@ def shard_ratings(
     triples, ownership, _ = route(
         NO_TRIPLES if ratings is None else _triples(ratings), comm, threads, ownership
     )
-    merged = Ratings.from_triples(triples, "latest", threads)
+    merged = Ratings.from_triples(triples, "mean", threads)
     if shared := sum(gather_values(comm, triples.count - len(merged))):
         raise DataError(
             f"The ranks passed different {name}, and yet {shared:,} pairs of a user and an item "
@@ -56,7 +56,7 @@ def gather_ratings(part: Ratings, comm: Communicator, threads: int) -> Ratings:
 
 
 def _triples(ratings: Ratings) -> Triples:
-    matrix = ratings.matrix
+    matrix, times = ratings.matrix, ratings.timestamps
 
     def user_rows(start: int) -> np.ndarray:
         stop = min(start + PIECE, len(matrix))
@@ -69,7 +69,7 @@ def _triples(ratings: Ratings) -> Triples:
             partial(user_rows, start),
             matrix.columns[start : start + PIECE].view,
             matrix.values[start : start + PIECE],
-            times=None,
+            None if times is None else times[start : start + PIECE],
         )
         for start in range(0, len(matrix), PIECE)
     ]

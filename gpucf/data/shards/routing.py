@@ -76,7 +76,9 @@ def shard_whole(ratings: Ratings, comm: Communicator, ownership: Ownership | Non
     columns, values = matrix.columns[entries], matrix.values[entries]
     part = RatingMatrix(offsets - offsets[0], columns, values, matrix.item_count)
     users = some_ids(ratings.users, rows)
-    return Shard(dataclasses.replace(ratings, users=users, matrix=part, timestamps=None), ownership)
+    times = None if ratings.timestamps is None else ratings.timestamps[entries]
+    own_ratings = dataclasses.replace(ratings, users=users, matrix=part, timestamps=times)
+    return Shard(own_ratings, ownership)
 
 
 def route(

@@ -40,20 +40,24 @@ class CoClustering(Model, CoClusteringOptions):
     @property
     def user_labels(self) -> np.ndarray:
         """The cluster of each of `user_ids`; -1 for one with no training rating."""
-        return _labels(self.knowledge.user_arrays["user_labels"], self.knowledge.user_counts)
+        knowledge = self.knowledge
+        return _labels(knowledge.user_arrays["user_labels"], knowledge.user_counts)
 
     @property
     def item_labels(self) -> np.ndarray:
-        return _labels(self.knowledge.shared_arrays["item_labels"], self.knowledge.item_counts)
+        knowledge = self.knowledge
+        return _labels(knowledge.shared_arrays["item_labels"], knowledge.item_counts)
 
     def user_labels_of(self, users: Any) -> np.ndarray:
         """The cluster of each raw id; -1 for an unknown one."""
-        rows = self.knowledge.user_rows(given_ids(users, "user id"))
-        return _labels(self.knowledge.user_arrays["user_labels"][rows], rows + 1)
+        knowledge = self.knowledge
+        rows = knowledge.user_rows(given_ids(users, "user id"))
+        return _labels(knowledge.user_arrays["user_labels"][rows], rows + 1)
 
     def item_labels_of(self, items: Any) -> np.ndarray:
-        rows = self.knowledge.item_rows(given_ids(items, "item id"))
-        return _labels(self.knowledge.shared_arrays["item_labels"][rows], rows + 1)
+        knowledge = self.knowledge
+        rows = knowledge.item_rows(given_ids(items, "item id"))
+        return _labels(knowledge.shared_arrays["item_labels"][rows], rows + 1)
 
     @property
     def user_cluster_sizes(self) -> np.ndarray:

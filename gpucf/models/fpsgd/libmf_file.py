@@ -19,6 +19,7 @@ from gpucf.data.arrays import from_arrow, to_arrow
 from gpucf.data.ids import IdMap
 from gpucf.errors import DataError, ModelFileError
 from gpucf.files import PathLike, replacing
+from gpucf.files.access import Access
 from gpucf.models.knowledge import Knowledge
 from gpucf.options.training import MAX_FACTORS
 from gpucf.resources import require_memory
@@ -34,7 +35,7 @@ LIBMF_PENALTY = 0.1  # its default; the file does not say
 ASSUMED_COUNT = 20  # nor how many ratings a row stands for, which `update` needs
 
 
-def write_libmf(path: PathLike, knowledge: Knowledge) -> None:
+def write_libmf(path: PathLike, knowledge: Knowledge, source: Access | None) -> None:
     details, span = knowledge.details, knowledge.span
     # LIBMF's classes are the two signs.
     classes = OBJECTIVES[details["loss"]].takes == "classes"
@@ -51,7 +52,7 @@ def write_libmf(path: PathLike, knowledge: Knowledge) -> None:
     if details["loss"] == "bpr":  # an item that nobody clicked should rank last
         fallback = float(items["item_biases"].min())
     header = LOSS_CODES[details["loss"]], len(user_rows), len(item_rows), width, fallback
-    with replacing(path) as temporary, temporary.open("wb") as file:
+    with replacing(path, source) as file:
         for name, value in zip("fmnkb", header, strict=True):
             file.write(f"{name} {value}\n".encode())
         _write_side(file, "p", user_rows, left, 1 / scale, width)

@@ -53,7 +53,7 @@ class FPSGD(Model, FPSGDOptions):
         """Write LIBMF's text model. Ids must be integers from 0 up."""
         from gpucf.models.fpsgd.libmf_file import write_libmf
 
-        write_libmf(path, self.knowledge)
+        write_libmf(path, self.knowledge, self._origin.access)
 
     def _fit(self, job: Job) -> Fitted:
         return fit_fpsgd(self, job)

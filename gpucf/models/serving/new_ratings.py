@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpucf.algorithms.held_out import Pairs
+from gpucf.algorithms.wild_values import usual_levels
 from gpucf.data.ratings import Ratings, check_is_ratings
 from gpucf.errors import DataError
 from gpucf.models.knowledge import Knowledge
@@ -61,7 +62,10 @@ def values_to_learn(knowledge: Knowledge, ratings: Ratings) -> np.ndarray:
     if knowledge.objective.takes == "clicks":
         return np.full(len(values), high, np.float32)
     clipped = np.clip(values, low, high)
-    if np.mean(np.abs(values - clipped) > (high - low) / 2) > MOST_FAR_OUT:
+    is_far = np.abs(values - clipped) > (high - low) / 2
+    for wild in knowledge.wild_ranges:  # training took these, and clamped them too
+        is_far &= (values < wild.low) | (values > wild.high)
+    if is_far.mean() > MOST_FAR_OUT or _is_usual_for_an_item(ratings, is_far):
         raise DataError(
             f"The new ratings run from {values.min():g} to {values.max():g}, but the model's from "
             f"{low:g} to {high:g}. Put them on that scale, check columns (--columns), or retrain."
@@ -70,3 +74,12 @@ def values_to_learn(knowledge: Knowledge, ratings: Ratings) -> np.ndarray:
         message = "%s ratings lie outside the model's range of %g to %g, and count as its ends."
         log.warning(message, f"{outside:,}", low, high)
     return clipped
+
+
+def _is_usual_for_an_item(ratings: Ratings, flagged: np.ndarray) -> bool:
+    """Whether some item's flagged values bear each other out, and so are no slip to clamp."""
+    if not flagged.any():
+        return False
+    items, values = ratings.matrix.columns, ratings.matrix.values
+    levels = usual_levels(items[flagged], values[flagged], np.bincount(items))
+    return bool(np.isfinite(levels).any())

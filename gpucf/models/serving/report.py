@@ -44,8 +44,8 @@ def page(model: "Model", ratings: Ratings | None, output: PathLike | None, title
     parts += [*_sections(model, ratings), "</body></html>\n"]
     text = "\n".join(parts).encode("ascii", "xmlcharrefreplace").decode()
     if output is not None:
-        with replacing(output) as temporary:
-            temporary.write_text(text, encoding="ascii")
+        with replacing(output) as file:
+            file.write(text.encode("ascii"))
     return text
 
 
@@ -56,7 +56,7 @@ def _sections(model: "Model", ratings: Ratings | None) -> Iterator[str]:
     facts = [name for name in FACTS if name in summary]
     yield _table([["algorithm", *facts], [model.algorithm, *(summary[name] for name in facts)]])
     if updates := summary.get("updates"):
-        total = sum(update["ratings"] for update in updates)
+        total = sum(update["ratings"] - update["rated_again"] for update in updates)
         yield _text(f"Since training, update has folded in {total:,} more ratings.")
 
     yield "<h2>Held-out scores</h2>"
@@ -71,7 +71,7 @@ def _sections(model: "Model", ratings: Ratings | None) -> Iterator[str]:
         ratings = _held_out(model, ratings)
         yield _table(evaluation.as_table(model.evaluate(ratings)))
         yield _text(evaluation.BASELINES)
-        if model.knowledge.seen is None:
+        if model.knowledge.seen is None and model.knowledge.split is None:
             yield _text("The model does not list its training pairs, so none could be left out.")
         groups = evaluation.by_activity(model, ratings)
         size, metric, *_ = next(iter(groups.values()))
@@ -104,7 +104,8 @@ def _sections(model: "Model", ratings: Ratings | None) -> Iterator[str]:
 
 def _held_out(model: "Model", ratings: Ratings) -> Ratings:
     require_ratings(ratings)
-    trained = model.knowledge.trained_on(ratings)
+    knowledge = model.knowledge
+    trained = ~knowledge.is_new_to(ratings) if knowledge.split else knowledge.trained_on(ratings)
     if trained.all():
         raise DataError(
             f"The model was trained on all {len(ratings):,} of these ratings, so they cannot show "

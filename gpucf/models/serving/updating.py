@@ -1,4 +1,8 @@
-"""Folds new ratings into what a model knows: all of it that is the same for every algorithm."""
+"""Folds new ratings into what a model knows: all of it that is the same for every algorithm.
+
+An update puts its users and its new items back as training left them, and learns them again from
+all the ratings that updates have given them. So a rating that comes twice is learnt once.
+"""
 
 import dataclasses
 import logging
@@ -11,13 +15,16 @@ from gpucf.backends.ranking_protocol import ItemLists, pair_keys
 from gpucf.data.ids import IdMap
 from gpucf.data.matrix import RatingMatrix, offsets_of
 from gpucf.data.ratings import Ratings
+from gpucf.data.splits import pair_fractions
 from gpucf.errors import DataError
 from gpucf.models import seen
 from gpucf.models.hooks import FoldIn, Side
 from gpucf.models.knowledge import Knowledge
+from gpucf.models.model_file import Arrays
 from gpucf.models.serving.id_arguments import every_id
 from gpucf.models.serving.new_ratings import checked_pairs, values_to_learn
 from gpucf.models.unknown_ids import NEWCOMERS
+from gpucf.models.update_log import LEARNT, RATED_AGAIN, UpdateLog
 from gpucf.resources import require_memory
 
 if TYPE_CHECKING:
@@ -30,9 +37,10 @@ MOST_ROUNDS = 8  # of new users who rate only new items, which only new users ha
 def updated(model: "Model", ratings: Ratings) -> Knowledge:
     """New knowledge. The model and its arrays stay as they are."""
     old = model.knowledge
-    checked_pairs(old, ratings, NEWCOMERS)
-    values, repeated = values_to_learn(old, ratings), old.trained_on(ratings)
+    is_known = checked_pairs(old, ratings, NEWCOMERS).known
+    values, repeated = values_to_learn(old, ratings), old.trained_on(ratings) & is_known
     arrays = [*old.user_arrays.values(), *old.shared_arrays.values(), *(old.seen or ())]
+    arrays += old.update_log.to_arrays().values() if old.update_log else []
     cure = "Use a machine with more memory."
     require_memory(sum(array.nbytes for array in arrays), "Updating the model", cure)
     users, items = old.users.union(ratings.users), old.items.union(ratings.items)
@@ -40,36 +48,33 @@ def updated(model: "Model", ratings: Ratings) -> Knowledge:
         if "text" in after.to_arrays().keys() - before.to_arrays().keys():
             log.warning("A new %s id is not a plain integer, so all now come back as text.", side)
     old_users = old.users.lookup(every_id(users))
+    new_items = None if items == old.items else items.lookup(every_id(old.items)).astype(np.uint32)
     new = _with_items(_with_users(old, users, old_users), items)
     pairs = _by_row(ratings, users, items, values)
+    keys = pair_keys(pairs.users, pairs.items)
 
-    learner, waiting = model._knowing(new), np.ones(len(ratings), bool)
-    for _ in range(MOST_ROUNDS):
-        # An item moves only while it is unknown. A user's rating of it then teaches the item.
-        for_users = waiting & (new.item_counts[pairs.items] > 0)
-        _learn(learner, "user", pairs, for_users, repeated)
-        for_items = waiting & ~for_users & (new.user_counts[pairs.users] > 0)
-        _learn(learner, "item", pairs, for_items, repeated)
-        np.add.at(new.item_counts, pairs.items[for_users & ~repeated], 1)
-        np.add.at(new.user_counts, pairs.users[for_items], 1)
-        waiting &= ~(for_users | for_items)
-        if not (waiting.any() and for_items.any()):
-            break
-    _refuse_if_none_teach(~waiting)
+    given = _log_for(old, new, old_users, new_items).with_ratings(keys, values, repeated)
+    given, chosen = _rewind(new, given, pairs)
+    learnt = _learn_in_rounds(model._knowing(new), given, chosen)
+    given.flags[chosen] = given.flags[chosen] & RATED_AGAIN | np.where(learnt, LEARNT, 0)
+    is_used = given.flags[np.searchsorted(given.keys, keys)] & LEARNT > 0
+    _refuse_if_none_teach(is_used)
 
-    renumbered = None if items == old.items else items.lookup(every_id(old.items)).astype(np.uint32)
-
-    def extended(lists: ItemLists | None, chosen: np.ndarray) -> ItemLists:
-        lists = lists or ItemLists.empty(len(old.users))
-        return seen.merged(lists, old_users, renumbered, _keys(pairs, chosen))
-
-    held_out = old.held_out(ratings) & ~waiting
-    new = dataclasses.replace(
-        new,
-        seen=extended(old.seen, np.ones(len(ratings), bool)) if old.seen else None,
-        folded=extended(old.folded, held_out) if old.folded or held_out.any() else None,
-    )
-    return _with_summary(new, old, repeated, waiting)
+    updated_users = np.zeros(len(users), np.uint8)
+    if old.updated_users is not None:
+        updated_users = _taken(old.updated_users, old_users)
+    updated_users[pairs.users] = 1
+    new = dataclasses.replace(new, updated_users=updated_users)
+    if old.seen is not None:
+        held_out = _held_out(new, given.keys[chosen[learnt]])
+        folded = old.folded or ItemLists.empty(len(old.users))
+        new = dataclasses.replace(
+            new,
+            seen=seen.merged(old.seen, old_users, new_items, np.sort(keys)),
+            folded=seen.merged(folded, old_users, new_items, held_out) if new.split else None,
+            update_log=given,
+        )
+    return _with_summary(new, old, repeated, ~is_used)
 
 
 def visited(model: "Model", ratings: Ratings, anonymous: bool = False) -> Knowledge:
@@ -80,16 +85,88 @@ def visited(model: "Model", ratings: Ratings, anonymous: bool = False) -> Knowle
     else:
         checked_pairs(old, ratings, NEWCOMERS)
         old_users, repeated = old.users.lookup(every_id(ratings.users)), old.trained_on(ratings)
-    new = dataclasses.replace(_with_users(old, ratings.users, old_users), split=None, folded=None)
+    new = _with_users(old, ratings.users, old_users)
+    new = dataclasses.replace(new, split=None, folded=None, update_log=None, updated_users=None)
     pairs = _by_row(ratings, new.users, new.items, values_to_learn(old, ratings))
     usable = (pairs.items >= 0) & (old.item_counts[pairs.items] > 0)
     if unused := np.count_nonzero(~usable):
         log.warning("%d of the %d ratings are of unknown items, so not used.", unused, len(usable))
+    keys = _keys(pairs, usable)
+    if old.update_log and not anonymous:
+        given = _log_for(old, new, old_users, None).with_ratings(
+            pair_keys(pairs.users, pairs.items)[usable], pairs.values[usable], repeated[usable]
+        )
+        given.restore(np.ones(len(new.users), bool), _user_arrays(new))
+        np.subtract.at(new.user_counts, given.users[given.is_counted], 1)
+        pairs = Pairs(given.users, given.items, given.values)
+        usable, repeated = old.item_counts[pairs.items] > 0, given.flags & RATED_AGAIN > 0
     _learn(model._knowing(new), "user", pairs, usable, repeated)
     if old.seen is None and (old_users >= 0).any():
         return new
-    lists = seen.merged(old.seen or ItemLists.empty(0), old_users, None, _keys(pairs, usable))
+    lists = seen.merged(old.seen or ItemLists.empty(0), old_users, None, keys)
     return dataclasses.replace(new, seen=lists)
+
+
+def _user_arrays(knowledge: Knowledge) -> Arrays:
+    """All that learning a user moves, but the count."""
+    return knowledge.user_arrays | {"baseline": knowledge.baseline.users}
+
+
+def _log_for(
+    old: Knowledge, new: Knowledge, old_users: np.ndarray, new_items: np.ndarray | None
+) -> UpdateLog:
+    """The log of `old`, by the rows of `new`, whose users had the rows `old_users`."""
+    if old.update_log is None:
+        return UpdateLog.empty(_user_arrays(new))
+    new_users = np.full(len(old.users), -1)
+    new_users[old_users[old_users >= 0]] = np.flatnonzero(old_users >= 0)
+    return old.update_log.renumbered(new_users, new_items)
+
+
+def _rewind(knowledge: Knowledge, given: UpdateLog, pairs: Pairs) -> tuple[UpdateLog, np.ndarray]:
+    """Undo, in place, what updates have taught the users and the new items of `pairs`.
+
+    Returns the log, and the places in it of the pairs that must be learnt.
+    """
+    users, items, is_counted = given.users, given.items, given.is_counted
+    user_counts, item_counts = knowledge.user_counts, knowledge.item_counts
+    has_user = np.bincount(pairs.users, minlength=len(user_counts)) > 0
+    has_item = np.bincount(pairs.items, minlength=len(item_counts)) > 0
+    is_new_item = item_counts == np.bincount(items[is_counted], minlength=len(item_counts))
+    is_chosen = has_user[users] | (has_item & is_new_item)[items]
+    np.subtract.at(user_counts, users[is_chosen & is_counted], 1)
+    np.subtract.at(item_counts, items[is_chosen & is_counted], 1)
+    arrays = _user_arrays(knowledge)
+    given.restore(has_user, arrays)
+    trained_users = np.flatnonzero(has_user & (user_counts > 0))
+    return given.with_originals(trained_users, arrays), np.flatnonzero(is_chosen)
+
+
+def _learn_in_rounds(model: "Model", given: UpdateLog, chosen: np.ndarray) -> np.ndarray:
+    """Learn the `chosen` pairs in place, and flag those that were linked to something known."""
+    user_counts, item_counts = model.knowledge.user_counts, model.knowledge.item_counts
+    pairs = Pairs(given.users[chosen], given.items[chosen], given.values[chosen])
+    repeated, waiting = given.flags[chosen] & RATED_AGAIN > 0, np.ones(len(chosen), bool)
+    for _ in range(MOST_ROUNDS):
+        # An item moves only while it is unknown. A user's rating of it then teaches the item.
+        for_users = waiting & (item_counts[pairs.items] > 0)
+        _learn(model, "user", pairs, for_users, repeated)
+        for_items = waiting & ~for_users & (user_counts[pairs.users] > 0)
+        _learn(model, "item", pairs, for_items, repeated)
+        np.add.at(item_counts, pairs.items[for_users & ~repeated], 1)
+        np.add.at(user_counts, pairs.users[for_items], 1)
+        waiting &= ~(for_users | for_items)
+        if not (waiting.any() and for_items.any()):
+            break
+    return ~waiting
+
+
+def _held_out(knowledge: Knowledge, keys: np.ndarray) -> np.ndarray:
+    """Those of `keys` that lie on the held-out side of the split."""
+    if knowledge.split is None:
+        return keys[:0]
+    hashes = knowledge.users.hashes()[keys >> 32], knowledge.items.hashes()[keys & 0xFFFFFFFF]
+    return keys[pair_fractions(*hashes, knowledge.split.seed) < knowledge.split.test_size]
 
 
 def _keys(pairs: Pairs, chosen: np.ndarray) -> np.ndarray:
@@ -189,8 +266,8 @@ def _with_summary(
     }
     if update["unused"]:
         log.warning(
-            "%s ratings are linked to no known user or item. They count as seen, and only a "
-            "retrain can learn from them.",
+            "%s ratings are linked to no known user or item. They count as seen, but teach "
+            "nothing until they are linked.",
             f"{update['unused']:,}",
         )
     updates = [*old.summary.get("updates", []), update]

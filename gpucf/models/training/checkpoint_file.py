@@ -19,9 +19,9 @@ from gpucf.algorithms.driver import Epoch, Run, State
 from gpucf.backends.protocol import Backend
 from gpucf.comm.streams import Stream, broadcast, scatter
 from gpucf.comm.team import Team, gather_values
-from gpucf.errors import OptionError, PreemptedError, RegressionError
+from gpucf.errors import OptionError, OutputError, PreemptedError
 from gpucf.files import check_writable
-from gpucf.models.model_file import Arrays, prefixed, read_archive, under, write_together
+from gpucf.models.model_file import Arrays, prefixed, read_archive, stamp_of, under, write_together
 from gpucf.options.declare import spelled
 
 log = logging.getLogger("gpucf")
@@ -39,22 +39,13 @@ class CheckpointFile:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """SIGTERM waits for the next checkpoint. If all goes well, the file is deleted."""
+        """SIGTERM waits for the next checkpoint."""
         if self._comm.rank == 0:
             check_writable(self.path)
             if Path(self.path).exists():  # so that a foreign file is refused before a long read
                 read_archive(self.path, KIND, wanted=lambda name: False)
         with self._cleanup:
-            try:
-                yield
-            except RegressionError:  # the job has run its course, though its model is refused
-                self._delete()
-                raise
-            self._delete()
-
-    def _delete(self) -> None:
-        if self._comm.rank == 0 and self._job:  # until `resume`, it may be another job's
-            Path(self.path).resolve().unlink(missing_ok=True)
+            yield
 
     def resume(
         self, options: dict[str, Any], marks: dict[str, Any], users: int, backend: Backend
@@ -66,8 +57,14 @@ class CheckpointFile:
             header, arrays = read_archive(self.path, KIND)
         header = gather_values(comm, header)[0]
         runs = []
-        if header:
-            self._refuse_changes(header, options, marks)
+        if header and (changes := self._changes(header, options, marks)):
+            if not header.get("finished"):
+                raise OptionError(
+                    f"The checkpoint {self.path} is of another job: {'; '.join(changes)}. "
+                    "Run the job as it was, or delete the checkpoint to start again."
+                )
+            log.info("%s is of another job, which has finished. Starting afresh.", self.path)
+        elif header:
             if len(header["layout_threads"]) == comm.size:  # the same blocks give the same bits
                 backend.layout_threads = header["layout_threads"][comm.rank]
             runs = self._runs(header, arrays, users)
@@ -85,6 +82,24 @@ class CheckpointFile:
         return self._must_stop or is_time
 
     def save(self, runs: list[Run]) -> None:
+        self._write(runs, finished=False)
+        if self._must_stop:
+            last = runs[-1].epochs[-1]
+            raise PreemptedError(
+                f"Stopped by SIGTERM after {last.phase} epoch {last.number}. The progress is in "
+                f"{self.path}: run the same command again to continue."
+            )
+
+    def finish(self, runs: list[Run]) -> tuple[Path, int] | None:
+        """Collective. Keep all of the training, and give rank 0 the file's path and stamp."""
+        try:
+            stamp = self._write(runs, finished=True)
+        except OutputError as error:  # the model itself is whole, and may be saved elsewhere
+            log.warning("%s", error)
+            stamp = stamp_of(self.path) if self._comm.rank == 0 else None
+        return None if stamp is None else (Path(self.path).resolve(), stamp)
+
+    def _write(self, runs: list[Run], finished: bool) -> int | None:
         arrays: dict[str, Any] = {}
         for number, run in enumerate(runs):
             for role, state in {"kept": run.kept, "current": run.current}.items():
@@ -103,14 +118,10 @@ class CheckpointFile:
             }
             for run in runs
         ]
-        write_together(self.path, KIND, self._job | {"runs": facts}, arrays, self._comm)
+        header = self._job | {"runs": facts, "finished": finished}
+        stamp = write_together(self.path, KIND, header, arrays, self._comm)
         self._last_saved = monotonic()
-        if self._must_stop:
-            last = runs[-1].epochs[-1]
-            raise PreemptedError(
-                f"Stopped by SIGTERM after {last.phase} epoch {last.number}. The progress is in "
-                f"{self.path}: run the same command again to continue."
-            )
+        return stamp
 
     def _catch_sigterm(self) -> None:
         """Not sooner: until training begins there is nothing to lose."""
@@ -142,9 +153,9 @@ class CheckpointFile:
             runs.append(Run(facts["name"], epochs, kept, current, facts["diverged"]))
         return runs
 
-    def _refuse_changes(
+    def _changes(
         self, header: dict[str, Any], options: dict[str, Any], marks: dict[str, Any]
-    ) -> None:
+    ) -> list[str]:
         then, now = self._defaults | header["options"], options
         names = ["algorithm"] if then["algorithm"] != now["algorithm"] else now
         changes = [
@@ -157,11 +168,7 @@ class CheckpointFile:
             for name in header["data"] | marks
             if header["data"].get(name) != marks.get(name)
         ]
-        if changes:
-            raise OptionError(
-                f"The checkpoint {self.path} is of another job: {'; '.join(changes)}. "
-                "Run the job as it was, or delete the checkpoint to start again."
-            )
+        return changes
 
 
 def _shown(value: Any) -> str:

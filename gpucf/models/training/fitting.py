@@ -1,5 +1,6 @@
 """One run of either algorithm: from ratings and options to what the model knows."""
 
+import dataclasses
 import logging
 import zlib
 from collections.abc import Callable, Iterator
@@ -17,8 +18,10 @@ from gpucf.data.fingerprint import fingerprint
 from gpucf.data.ratings import Ratings
 from gpucf.jit.compiler import compile_seconds
 from gpucf.models.knowledge import Knowledge, Seen, Split
+from gpucf.models.latest_times import latest_times
+from gpucf.models.origin import Origin
 from gpucf.models.seen import holds
-from gpucf.models.training.held_out_checks import check_held_out
+from gpucf.models.training.held_out_checks import fair_held_out
 from gpucf.models.training.inputs import Inputs, inputs_from_ratings
 from gpucf.models.training.joining import join
 from gpucf.models.training.session import Session, model_options, open_session, require_agreement
@@ -39,7 +42,7 @@ def run_fit(
     test_size: float | None,
     on_epoch: Callable[[Epoch], None],
     warm_start: Knowledge | None = None,
-) -> Knowledge:
+) -> tuple[Knowledge, Origin]:
     """Collective. The command line reads each rank's share itself, and passes `Inputs`."""
     if isinstance(ratings, Inputs):
         return _fit(algorithm, options, seed, ratings, test_size, on_epoch, warm_start)
@@ -84,11 +87,11 @@ def _load(
             validation = validation.select(~is_test, threads=threads)
     data = load_training_data(ratings, backend, comm)
     job = Job(backend, comm, driver, threads, seed, data, validation, test, previous=warm_start)
-    for name, held_out in {"validation": validation, "test": test}.items():
-        if held_out is not None:
-            is_supplied = name == "validation" or not test_size
-            check_held_out(job, inputs.users, name, held_out, warm_start, may_overlap=is_supplied)
-    return job
+    if validation is not None:
+        validation = fair_held_out(job, inputs.users, "validation", validation, warm_start)
+    if test is not None:
+        test = fair_held_out(job, inputs.users, "test", test, warm_start, is_split=bool(test_size))
+    return dataclasses.replace(job, validation=validation, test=test)
 
 
 def _among(ratings: Ratings, others: Ratings) -> np.ndarray:
@@ -106,7 +109,7 @@ def _fit(
     test_size: float | None,
     on_epoch: Callable[[Epoch], None],
     warm_start: Knowledge | None,
-) -> Knowledge:
+) -> tuple[Knowledge, Origin]:
     began, session, ratings = perf_counter(), inputs.session, inputs.train
     comm, checkpoint = session.comm, session.checkpoint
     test_size = HoldOutOptions(test_size=test_size).test_size
@@ -120,7 +123,12 @@ def _fit(
             marks = _data_marks(inputs, warm_start)
             driver.resumed = checkpoint.resume(settings, marks, len(ratings.users), session.backend)
         job = _load(inputs, driver, seed, test_size, warm_start)
+        latest = latest_times(ratings, comm)
         fitted, data = algorithm(job), job.data
+    origin = Origin()
+    if checkpoint:
+        with driver.stopwatch.section("checkpoint"):
+            origin = Origin(checkpoint=checkpoint.finish(driver.ended))
 
     knowledge = Knowledge(
         users=ratings.users,
@@ -136,13 +144,15 @@ def _fit(
         details=fitted.details,
         history=driver.history,
         summary=_summary(job, fitted, comm.name),
+        wild_ranges=data.wild_ranges,
+        latest_times=latest,
     )
     if comm.size > 1:
         knowledge = join(knowledge, inputs.users, inputs.seen, comm, inputs.wanted_everywhere)
     seconds = knowledge.summary["seconds"]
     seconds["prepare"] += inputs.sharding_seconds
     seconds["total"] = perf_counter() - began + inputs.sharding_seconds
-    return knowledge
+    return knowledge, origin
 
 
 def _data_marks(inputs: Inputs, warm_start: Knowledge | None) -> dict[str, Any]:

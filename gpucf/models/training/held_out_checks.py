@@ -1,4 +1,4 @@
-"""Refuses held-out ratings that cannot judge a model, before any training."""
+"""Keeps the held-out ratings that can judge a model, or refuses them before any training."""
 
 import logging
 
@@ -18,19 +18,48 @@ from gpucf.models.unknown_ids import FEW, Known, check_swapped, check_unknown, u
 log = logging.getLogger("gpucf")
 
 
-def check_held_out(
+def fair_held_out(
     job: Job,
     users: IdMap,
     name: str,
     ratings: Ratings,
     warm_start: Knowledge | None,
-    may_overlap: bool,
-) -> None:
-    """Collective. `users` are those of all ranks. A split of ours cannot overlap training."""
-    data, comm, what = job.data, job.comm, f"{name} ratings"
-    learnt = int(warm_start.trained_on(ratings).sum()) if warm_start else 0
-    pairs = held_out_pairs(ratings, data)
-    count, learnt, *unknowns = map(int, job.total(len(ratings), learnt, *unknown_counts(pairs)))
+    is_split: bool = False,
+) -> Ratings | None:
+    """Collective. `ratings` without the pairs that the model learns from, which would flatter it.
+
+    `users` are those of all ranks. A split of ours cannot overlap the training ratings.
+    """
+    pairs, what = held_out_pairs(ratings, job.data), f"{name} ratings"
+    _check_ids(job, users, what, ratings, pairs)
+    matrix, neither = job.data.ratings.matrix, np.zeros(len(ratings), bool)
+    training = ItemLists(matrix.offsets, matrix.columns)
+    shared = neither if is_split else holds(training, pairs.users, pairs.items)
+    inherited = warm_start.trained_on(ratings) & ~shared if warm_start else neither
+    count, in_training, in_warm_start = job.total(len(ratings), shared.sum(), inherited.sum())
+    causes = []
+    if in_training:
+        causes.append(f"{in_training:,.0f} are training pairs too")
+    if in_warm_start:
+        causes.append(
+            f"the warm-start model trained on {in_warm_start:,.0f} (the same --seed and "
+            "--test-size every time keep a pair held out)"
+        )
+    if not causes:
+        return ratings
+    finding = f"Of the {count:,.0f} {what}, {' and '.join(causes)}."
+    if in_training + in_warm_start < count:
+        log.warning("%s Only the others are scored.", finding)
+        return ratings.select(~(shared | inherited), threads=job.threads)
+    if not is_split:
+        raise DataError(f"{finding} That leaves none to score. Give ratings that are held out.")
+    log.warning("%s That leaves none to score.", finding)
+    return None
+
+
+def _check_ids(job: Job, users: IdMap, what: str, ratings: Ratings, pairs: Pairs) -> None:
+    data, comm = job.data, job.comm
+    count, *unknowns = map(int, job.total(len(ratings), *unknown_counts(pairs)))
     if count == 0:
         raise DataError(f"There are no {what}. Hold out a larger share, or none.")
     if unknowns[2] > FEW * count:
@@ -40,24 +69,3 @@ def check_held_out(
             sides = Known(users, user_counts), Known(data.ratings.items, data.item_counts)
             check_swapped(what, *sides, whole, unknowns[2])
     check_unknown(what, count, *unknowns)
-    if learnt:
-        log.warning(
-            "The warm-start model trained on %s of the %s %s, which flatters their score. The same "
-            "seed (--seed) and test_size (--test-size) every time keep a pair held out.",
-            *(f"{learnt:,}", f"{count:,}", what),
-        )
-    if may_overlap:
-        _warn_of_overlap(job, name, pairs, count)
-
-
-def _warn_of_overlap(job: Job, name: str, pairs: Pairs, count: int) -> None:
-    matrix = job.data.ratings.matrix
-    shared = holds(ItemLists(matrix.offsets, matrix.columns), pairs.users, pairs.items)
-    [repeated] = job.total(int(shared.sum()))
-    if repeated:
-        log.warning(
-            "%s of the %s %s pairs are training pairs too, which flatters their score%s. "
-            "Take them out of one file, or use test_size (--test-size) on a single file.",
-            *(f"{repeated:,.0f}", f"{count:,.0f}", name),
-            " and makes training stop too late" * (name == "validation"),
-        )

@@ -9,12 +9,14 @@ from typing import Any, NoReturn, cast
 
 import numpy as np
 
+from gpucf.comm.single import SingleCommunicator
 from gpucf.comm.streams import Stream
 from gpucf.comm.team import Team
 from gpucf.data.ids import IdMap
 from gpucf.data.matrix import offsets_of
 from gpucf.errors import GpucfError
 from gpucf.files import PathLike
+from gpucf.files.access import Access
 from gpucf.models.knowledge import Knowledge, Seen
 from gpucf.models.model_file import write_together
 from gpucf.resources import require_memory
@@ -103,10 +105,21 @@ def with_seen_on_rank_zero(knowledge: Knowledge) -> Knowledge:
     return dataclasses.replace(knowledge, seen=seen)
 
 
-def save_model(path: PathLike, knowledge: Knowledge, about: dict[str, Any]) -> None:
-    """Write the model file, with `about` in its header. Collective after training on ranks."""
+def team_of(knowledge: Knowledge) -> Team:
+    """The ranks that must save this together."""
+    return knowledge.team if isinstance(knowledge, JointKnowledge) else SingleCommunicator()
+
+
+def save_model(
+    path: PathLike,
+    knowledge: Knowledge,
+    about: dict[str, Any],
+    source: Access | None,
+    replaces: int | None,
+) -> int | None:
+    """`write_together` for a model, with `about` in its header."""
     if isinstance(knowledge.seen, SpreadSeen):
         knowledge = dataclasses.replace(knowledge, seen=knowledge.seen.for_saving)
     header, arrays = knowledge.to_file()
-    team = knowledge.team if isinstance(knowledge, JointKnowledge) else None
-    write_together(path, "model", header | about, arrays, team)
+    team = team_of(knowledge)
+    return write_together(path, "model", header | about, arrays, team, source, replaces)

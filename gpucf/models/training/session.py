@@ -25,10 +25,7 @@ class Session:
 
 @contextmanager
 def open_session(options: RunOptions) -> Iterator[Session]:
-    """Collective. An exception inside it, on any rank, is raised on every rank.
-
-    A checkpoint is deleted when the session has ended well, so that the next job starts afresh.
-    """
+    """Collective. An exception inside it, on any rank, is raised on every rank."""
     comm = runtime.pick_communicator(options)
     with comm.together("fit"):
         backend, threads = runtime.take_place(options, comm)

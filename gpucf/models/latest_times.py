@@ -1,0 +1,56 @@
+"""How recent a model's ratings are, so that a stale export can be told from a fresh one."""
+
+from datetime import UTC, datetime
+
+import numpy as np
+
+from gpucf.comm.team import Team, gather_values
+from gpucf.data.ratings import Ratings
+
+PLACES = 2 ** np.arange(3, 17)  # counted from the latest rating; a few mistyped dates lie before
+DEEPEST_SHARE = 0.01
+PIECE = 1 << 22
+DATES = 3e8, 4e9  # seconds since 1970 that are surely meant as dates
+
+
+def latest_times(ratings: Ratings, comm: Team) -> list[float]:
+    """Collective. The times of the 8th, 16th, 32nd... latest ratings, to the 99th percentile."""
+    count = sum(gather_values(comm, len(ratings)))
+    places = PLACES[max(DEEPEST_SHARE * count, PLACES[1]) >= PLACES]
+    times = np.empty(0) if ratings.timestamps is None else ratings.timestamps
+    own = np.empty(0)
+    for start in range(0, len(times), PIECE):
+        piece = times[start : start + PIECE]
+        least = own[0] if len(own) == places[-1] else -np.inf
+        own = _greatest(np.concatenate([own, piece[piece > least]]), places[-1])
+    latest = _greatest(np.concatenate(comm.allgather(own).wait()), places[-1])
+    return latest[-places[places <= len(latest)]].tolist()
+
+
+def _greatest(times: np.ndarray, count: int) -> np.ndarray:
+    """In ascending order."""
+    return np.sort(np.partition(times, -count)[-count:] if len(times) > count else times)
+
+
+def staleness(new: list[float], old: list[float]) -> str | None:
+    """How the `latest_times` of a new model fall behind those of an old one, if they do.
+
+    Its 99th percentile must be earlier, and it must lack half of some run of the old one's latest
+    ratings. Another split, or a few deleted users, would move the percentile alone.
+    """
+    deepest = min(len(new), len(old)) - 1
+    if deepest < 0 or new[deepest] >= old[deepest]:
+        return None
+    for place in range(deepest):
+        if new[place] < old[place + 1]:
+            return (
+                f"Its {PLACES[place]:,} latest ratings go back to {_shown(new[place])}, and the "
+                f"old model's only to {_shown(old[place])}"
+            )
+    return None
+
+
+def _shown(time: float) -> str:
+    if DATES[0] < time < DATES[1]:
+        return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M}"
+    return f"the time {time:.15g}"
