@@ -8,8 +8,8 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import NamedTuple
 
+from gpucf.backends.cuda import compile_cache
 from gpucf.errors import SetupError
-from gpucf.jit.compiler import private_cache_folder
 
 OLDEST_CAPABILITY = 70  # the kernels sleep and wait on locks, which needs Volta's scheduling
 
@@ -29,15 +29,11 @@ class Card(NamedTuple):
 
 
 def import_cupy() -> ModuleType:
-    """CuPy, with its compile cache in a folder that can be written."""
-    if "cupy" not in sys.modules and "CUPY_CACHE_DIR" not in os.environ:
-        # CuPy creates the folder on import, and fails there under a read-only home.
-        if folder := private_cache_folder("cupy"):
-            os.environ["CUPY_CACHE_DIR"] = str(folder)
-        else:
-            os.environ.update(CUPY_CACHE_DIR="/", CUPY_CACHE_IN_MEMORY="1")
+    """CuPy, with a compile cache whose faults cannot stop a run."""
+    if "cupy" not in sys.modules:
+        compile_cache.choose_folder()
     try:
-        return importlib.import_module("cupy")
+        cupy = importlib.import_module("cupy")
     except (ImportError, OSError) as error:
         missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
         cause = "is not installed" if missing else f"cannot be loaded ({_one_line(error)})"
@@ -46,6 +42,8 @@ def import_cupy() -> ModuleType:
         raise SetupError(
             f"CUDA needs CuPy, which {cause}. Run {_install_command(driver)}.{also} {_OR_CPU}"
         ) from error
+    compile_cache.make_optional(cupy.cuda.compiler)
+    return cupy
 
 
 def device_count() -> int:

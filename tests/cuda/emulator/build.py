@@ -7,7 +7,7 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
-from gpucf.jit.compiler import private_cache_folder
+from gpucf.jit.cache_files import private_cache_folder
 
 HERE = Path(__file__).parent
 COMPILER = ["g++", "-std=c++20", "-fPIC", "-w", "-fno-exceptions", f"-I{HERE / 'include'}"]
@@ -32,7 +32,6 @@ class CompileError(Exception):
 def cached(key, suffix, write):
     """The file that `write(path)` makes, made once for each key, whichever process asks first."""
     folder = private_cache_folder("tests")
-    folder.mkdir(exist_ok=True)
     path = folder / (hashlib.sha256(repr(key).encode()).hexdigest()[:24] + suffix)
     if not path.exists():
         with path.with_suffix(".lock").open("w") as lock:
