@@ -10,7 +10,7 @@ import numpy as np
 from gpucf.backends.cuda import probe
 from gpucf.comm.probe import Finding, probe_mpi, probe_nccl
 from gpucf.errors import SetupError
-from gpucf.jit.compiler import cache_root
+from gpucf.jit.kernel_cache import cache_root
 from gpucf.jit.vectors import LANES
 from gpucf.resources import free_memory, usable_cores
 

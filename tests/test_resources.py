@@ -3,7 +3,7 @@ import os
 import pytest
 
 from gpucf import resources
-from gpucf.jit.compiler import private_cache_folder
+from gpucf.jit.cache_files import private_cache_folder
 
 
 @pytest.fixture
