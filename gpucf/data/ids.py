@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from gpucf.data.columns import BadValueError, IdColumn, as_ids, id_text, refuse_
 from gpucf.data.id_table import IdTable, hash_ids, integers_if_plain, plain_integers
 from gpucf.errors import DataError
 from gpucf.jit.compiler import kernel
+from gpucf.lazy import cached_property
 from gpucf.threads import run_tasks
 
 MOST_IDS = 2**31 - 1

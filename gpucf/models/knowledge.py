@@ -2,7 +2,6 @@
 
 import dataclasses
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from gpucf.backends.ranking_protocol import ItemLists
 from gpucf.data.ids import IdMap
 from gpucf.data.ratings import Ratings
 from gpucf.data.splits import held_out_mask
+from gpucf.lazy import cached_property
 from gpucf.models.hooks import Side
 from gpucf.models.model_file import Arrays, prefixed, under
 from gpucf.models.seen import holds

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from gpucf.algorithms.held_out import trained_rows
 from gpucf.backends.ranking_protocol import ItemLists
 from gpucf.data.ids import IdMap
 from gpucf.errors import DataError, OptionError
+from gpucf.lazy import cached_property
 from gpucf.models import seen
 from gpucf.models.serving.id_arguments import every_id, given_ids, is_one_id
 from gpucf.models.serving.search import Lists, Search, joined
