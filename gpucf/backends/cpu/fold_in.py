@@ -73,3 +73,26 @@ def fold_in_kernel(loss: str, non_negative: bool) -> Any:
                         p[column] = max(free[column], ZERO) if non_negative else free[column]
 
     return fit_rows
+
+
+def mean_moment(rows: np.ndarray) -> float:
+    """|M|^2 / trace(M) for M = rows.T rows / len(rows): M's eigenvalues, weighted by themselves.
+
+    BLAS would ignore `threads`, and can hang a fork that comes while its threads are at work.
+    """
+    upper = np.zeros((rows.shape[1], rows.shape[1]))
+    _add_upper_products(np.ascontiguousarray(rows, np.float64), upper)
+    upper /= len(rows)
+    diagonal = upper.diagonal()
+    return (2 * np.square(upper).sum() - np.square(diagonal).sum()) / max(diagonal.sum(), 1e-12)
+
+
+@kernel
+def _add_upper_products(rows: np.ndarray, upper: np.ndarray) -> None:
+    """upper[i, j] += rows[:, i] . rows[:, j], for j from i on."""
+    width = np.uint64(rows.shape[1])
+    for i in range(width):
+        for n in range(len(rows)):
+            factor = rows[n, i]
+            for j in range(i, width):
+                upper[i, j] += factor * rows[n, j]

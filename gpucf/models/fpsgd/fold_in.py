@@ -7,7 +7,7 @@ import numpy as np
 from gpucf.algorithms.fpsgd.settings import BIAS_SHRINKAGE
 from gpucf.algorithms.fpsgd.units import popularity_biases
 from gpucf.algorithms.objectives import OBJECTIVES, check_fit_for_loss, draw_weights
-from gpucf.backends.cpu.fold_in import Examples, fold_in_kernel
+from gpucf.backends.cpu.fold_in import Examples, fold_in_kernel, mean_moment
 from gpucf.data.matrix import balanced_cuts
 from gpucf.models.hooks import FoldIn
 from gpucf.models.knowledge import Knowledge
@@ -53,7 +53,7 @@ def fold_in(knowledge: Knowledge, batch: FoldIn, seed: int, threads: int) -> Arr
             own = _typical(sides[side][0][f"{side}_factors"], sides[side][1])
             factors[new] = own.mean(axis=0) / root
 
-    freedoms = _freedoms(knowledge, batch, _typical(vectors, other_counts) / root)
+    freedoms = _freedoms(knowledge, batch, vectors, other_counts)
     fit_rows = fold_in_kernel("logistic" if loss == "bpr" else loss, details["non_negative"])
     constants = np.float32(1 / root), np.float32(OBJECTIVES[loss].curvature)
     slopes = np.zeros(len(examples.plus), np.float32)
@@ -102,15 +102,19 @@ def _pairs(
     )
 
 
-def _freedoms(knowledge: Knowledge, batch: FoldIn, typical: np.ndarray) -> np.ndarray:
+def _freedoms(
+    knowledge: Knowledge, batch: FoldIn, vectors: np.ndarray, other_counts: np.ndarray
+) -> np.ndarray:
     """float32 [rows, 2]: how far the factors and the bias may move. Old ratings hold them back."""
     details = knowledge.details
     objective = OBJECTIVES[details["loss"]]
     old = np.where(batch.counts > 0, np.maximum(batch.counts, details.get("assumed_count", 0)), 0)
     counts = old + np.diff(batch.matrix.offsets)
-    # What one rating tells of a row, along the directions in which the other side mostly lies.
-    moments = typical.T.astype(np.float64) @ typical / len(typical)
-    evidence = objective.curvature * np.square(moments).sum() / max(np.trace(moments), 1e-12)
+    evidence = 0.0
+    if old.any():
+        # What one rating tells of a row, along the directions in which the other side mostly lies.
+        typical = _typical(vectors, other_counts) / math.sqrt(details["scale"])
+        evidence = objective.curvature * mean_moment(typical)
     penalty = max(details[f"{batch.side}_regularization"], LEAST_PENALTY)
     prior = max(details["prior"], LEAST_PRIOR)
     precision = penalty * (counts + prior) + evidence * old
