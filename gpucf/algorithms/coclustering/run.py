@@ -151,9 +151,15 @@ def _best_shrinkage(trainer: ClusterTrainer) -> float:
 
 
 def _model(trainer: ClusterTrainer) -> State:
-    """Arrays of [rows, starts, ...], with the start of the least objective first."""
+    """Arrays of [rows, starts, ...]. The first start is the one whose labels people see.
+
+    After a cold start it has the least objective. A warm start keeps the old order, since each
+    start numbers its clusters in its own way.
+    """
     to_host = trainer.job.backend.to_host
-    starts = sorted(trainer.starts, key=lambda start: start.objective)
+    starts = trainer.starts
+    if not trainer.job.previous:
+        starts = sorted(starts, key=lambda start: start.objective)
     model = State({}, {"block_sums": np.stack([start.blocks for start in starts])})
     model.shared["block_ratings"] = trainer.space.block_ratings(starts[0].users, starts[0].items)
     counts = trainer.job.data.user_counts, trainer.job.data.item_counts

@@ -14,6 +14,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gpucf.algorithms.coclustering.anchors import Anchors
 from gpucf.algorithms.coclustering.bases import Estimator, pair_scores
 from gpucf.algorithms.coclustering.labels import reseeded
 from gpucf.algorithms.coclustering.workspace import Workspace
@@ -26,6 +27,7 @@ Keys = Callable[[], tuple[np.ndarray, np.ndarray]]  # random words of the users 
 class Start:
     blocks: np.ndarray  # float64 [user clusters, item clusters, 2], over all ranks, on the host
     objective: float  # the summed divergence under the labels in force
+    anchors: list[Anchors] | None = None  # of the users and of the items
 
     def __init__(self, space: Workspace, estimator: Estimator) -> None:
         self._space, self._estimator, self._job = space, estimator, space.job
@@ -66,6 +68,10 @@ class Start:
         space.kernels.fill_table(self.items, terms.candidates, space.item_table)
         return space.user_table, space.item_table
 
+    def _needs_reseeding(self, blocks: np.ndarray) -> bool:
+        """Not with anchors: to fill an empty cluster would renumber half of the largest one."""
+        return not self.anchors and not blocks[..., WEIGHT].any(axis=1).all()
+
     def _move_items(self, keys: Keys) -> None:
         space, backend, clusters = self._space, self._job.backend, self._space.clusters[1]
         for piece, proposal in enumerate(self._proposals):
@@ -73,7 +79,7 @@ class Start:
             space.passes.user_sums(piece, self.users, self.items)
         # Every rank has all item sums, and those do not depend on the items' labels.
         blocks = space.kernels.block_sums(self.items, clusters)
-        if not blocks[..., WEIGHT].any(axis=1).all():
+        if self._needs_reseeding(blocks):
             rated, labels = self._job.data.item_counts > 0, backend.to_host(self.items.labels)
             labels[rated] = reseeded(labels[rated], keys()[1][rated], clusters)
             self.items.labels[...] = backend.to_device(labels)
@@ -85,9 +91,11 @@ class Start:
         space, job, clusters = self._space, self._job, self._space.clusters[0]
         fixed, table = self._user_step_tables(self._estimator)
         costs = space.passes.user_costs(fixed, space.kernels.candidates(table), self.items.labels)
+        if self.anchors:
+            self.anchors[0].discount(job.backend.xp, costs)
         self.users.labels[...] = space.kernels.cheapest(costs, clusters)
         self._sum_blocks()
-        if not self.blocks[..., WEIGHT].any(axis=1).all():
+        if self._needs_reseeding(self.blocks):
             rated, labels = job.data.user_counts > 0, job.backend.to_host(self.users.labels)
             gathers = [job.comm.allgather(array[rated]) for array in (labels, keys()[0])]
             all_labels, all_keys = (gather.wait() for gather in gathers)
@@ -122,7 +130,10 @@ class Start:
         space, comm, xp = self._space, self._job.comm, self._job.backend.xp
         costs = pending.wait()
         first, last = (len(costs) * rank // comm.size for rank in (comm.rank, comm.rank + 1))
-        labels = space.kernels.cheapest(costs[first:last].astype(np.float32), space.clusters[1])
+        share = costs[first:last].astype(np.float32)
+        if self.anchors:
+            self.anchors[1].discount(xp, share, items.start + first)
+        labels = space.kernels.cheapest(share, space.clusters[1])
         self._proposals.append(comm.allgather(labels))
         cost = costs[xp.arange(len(costs)), self.items.labels[items]].sum()
         if space.multiplies:  # the costs leave out the fixed table's logarithm

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from gpucf.algorithms.coclustering.anchors import anchors_of
 from gpucf.algorithms.coclustering.bases import Estimator, link
 from gpucf.algorithms.coclustering.labels import random_labels
 from gpucf.algorithms.coclustering.start import Start
@@ -42,6 +43,8 @@ class ClusterTrainer:
         self._label_count = users + int(np.count_nonzero(job.data.item_counts))
         self.estimator = self.estimator_at(settings.shrinkage)
         self.starts = [Start(self.space, self.estimator) for _ in range(settings.starts)]
+        if job.previous:  # only the first start's labels are shown, so the others move freely
+            self.starts[0].anchors = anchors_of(job, self._first_labels(), self.space.multiplies)
         self._best = self.labels()
         self._best_objectives = np.full(settings.starts, np.inf)
         self._has_labels = False
