@@ -31,7 +31,8 @@ class CoClustering(Model, CoClusteringOptions):
     A prediction is the starts' average, clipped to the training range. For an unknown user or
     item, it is the mean plus the known side's bias.
 
-    Labels, sizes and blocks are those of the start that fits the training ratings best.
+    Labels, sizes and blocks are those of the start that fits the training ratings best. Warm
+    starts stay with that one, so a cluster's number goes on meaning the same segment.
     """
 
     algorithm = "coclustering"
