@@ -46,19 +46,29 @@ def test_each_loss_beats_its_baseline_and_agrees_with_evaluate(loss, metric):
     assert model.evaluate(test)[metric] == pytest.approx(model.summary[f"test_{metric}"], rel=1e-3)
 
 
-@pytest.mark.parametrize(("loss", "metric"), METRICS.items())
-def test_each_loss_trains_on_every_device_and_on_several_ranks(device, loss, metric):
-    ratings = data_for(loss, users=120, items=140)
-    options = {"loss": loss, "epochs": 30 if loss == "bpr" else 12, "threads": 1}
+def learnt_score(loss, **options):
+    """The held-out score of a short run, which must be well ahead of the baseline's."""
+    density = {} if loss == "bpr" else {"density": 0.6}
+    ratings = data_for(loss, users=200, items=100, rank=2, **density)
+    summary = fpsgd(loss=loss, epochs=30, threads=1, **options).fit(ratings, test_size=0.3).summary
+    assert gain_over_baseline(summary, METRICS[loss]) > 1.15, "no better than the baseline"
+    return summary[f"test_{METRICS[loss]}"]
 
-    def score(**where):
-        return fpsgd(**options, **where).fit(ratings, test_size=0.3).summary[f"test_{metric}"]
 
+@pytest.mark.parametrize("loss", METRICS)
+def test_each_loss_trains_on_every_device_and_on_several_ranks(device, loss):
+    expected = pytest.approx(learnt_score(loss), rel=0.05)
     if device == "cpu":
-        scores = run_ranks(2, lambda comm: score(comm=comm))
-        assert scores[0] == scores[1] == pytest.approx(score(), rel=0.08)
+        scores = run_ranks(2, lambda comm: learnt_score(loss, comm=comm))
+        assert scores[0] == scores[1] == expected
     else:
-        assert score(device=device) == pytest.approx(score(), rel=0.08)
+        assert learnt_score(loss, device=device) == expected
+
+
+@pytest.mark.parametrize("loss", METRICS)
+def test_an_untrained_model_fails_that_check(loss):
+    with pytest.raises(AssertionError, match="no better than the baseline"):
+        learnt_score(loss, learning_rate=1e-9)
 
 
 @pytest.mark.parametrize("loss", [*METRICS, "squared"])
@@ -70,8 +80,10 @@ def test_folded_in_users_score_nearly_as_well_as_trained_ones(loss):
         for part in (~late, late & ~held_out, ~(late & held_out), late & held_out)
     )
     metric = METRICS.get(loss, "rmse")
-    folded = fpsgd(loss=loss).fit(early).update(arriving).evaluate(test)[metric]
-    assert folded == pytest.approx(fpsgd(loss=loss).fit(everyone).evaluate(test)[metric], rel=0.15)
+    folded = fpsgd(loss=loss).fit(early).update(arriving).evaluate(test)
+    trained = fpsgd(loss=loss).fit(everyone).evaluate(test)
+    assert folded[metric] == pytest.approx(trained[metric], rel=0.15)
+    assert gain_over_baseline(folded | {f"test_{metric}": folded[metric]}, metric) > 1.1
 
 
 def test_equal_values_are_trained_as_clicks_and_said_to_be(caplog):
