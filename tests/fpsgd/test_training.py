@@ -97,6 +97,7 @@ def test_the_rating_scale_makes_no_difference(scale, shift):
         for v in (values, values * scale + shift)
     ]
     assert errors[1] / scale == pytest.approx(errors[0], rel=0.01)
+    assert errors[0] < 0.6  # biases alone give 0.84
 
 
 def test_play_counts_with_a_heavy_tail_do_no_worse_than_the_mean():

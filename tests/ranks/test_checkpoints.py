@@ -13,7 +13,7 @@ from tests.ranks.models import SMALL, assert_same_model, small
 from tests.ranks.threads import run_ranks
 
 each_algorithm = pytest.mark.parametrize("algorithm", SMALL)
-TRAIN, HELD_OUT = planted(users=120, items=60).split(0.15, seed=5)
+TRAIN, HELD_OUT = planted(users=120, items=60, density=0.8, rank=2).split(0.15, seed=5)
 
 
 class Crash(Exception):
@@ -100,6 +100,8 @@ def test_a_checkpoint_moves_between_devices(path, algorithm, device):
     crash(1, algorithm, 2, device=device, **options)
     resumed = train(1, algorithm, device="cpu", **options)[0]
     assert resumed.history[-1].train == pytest.approx(expected.history[-1].train, rel=0.02)
+    scores = resumed.evaluate(HELD_OUT)
+    assert scores["rmse"] < 0.9 * scores["baseline_rmse"]
 
 
 @pytest.mark.parametrize(
