@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from numba.core import config, serialize
-from numba.core.caching import NullCache
+from numba.core.caching import NullCache, _cache_log
 from numba.core.compiler import CompileResult
 
 from gpucf.jit.cache_files import private_cache_folder, read_entry, write_entry
@@ -32,13 +32,17 @@ class KernelCache(NullCache):
         context.refresh()  # registers the symbols that compiled code links to
         path = self._path(signature, context.codegen())
         content = read_entry(path) if path else None
-        return CompileResult._rebuild(context, *pickle.loads(content)) if content else None
+        if content is None:
+            return None
+        _cache_log("[cache] data loaded from %s", path)  # under NUMBA_DEBUG_CACHE
+        return CompileResult._rebuild(context, *pickle.loads(content))
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         if compiled.library.has_dynamic_globals:  # addresses that hold in this process only
             return
         if path := self._path(signature, compiled.codegen):
             write_entry(path, serialize.dumps(compiled._reduce()))
+            _cache_log("[cache] data saved to %s", path)
 
     def _path(self, signature: Any, codegen: Any) -> Path | None:
         folder = cache_root()
