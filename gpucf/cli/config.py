@@ -27,6 +27,11 @@ def apply_config(arguments: argparse.Namespace, path: PathLike) -> None:
         values = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise OptionError(f"Cannot read the config file {path}: {error}.") from error
+    if not values:
+        raise OptionError(
+            f"The config file {path} sets no option, as if writing it had failed. Write it again, "
+            "or leave out --config to train with the defaults."
+        )
     groups = HoldOutOptions, ReadOptions, RunOptions, *(a.options for a in ALGORITHMS.values())
     rules = {field.name: field.metadata["rule"] for group in groups for field in declared(group)}
     rules["algorithm"] = one_of(*ALGORITHMS)

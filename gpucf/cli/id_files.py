@@ -15,7 +15,7 @@ from gpucf.data.formats.blocks import not_text
 from gpucf.data.formats.cells import records, split_lines
 from gpucf.data.ids import IdMap
 from gpucf.data.roles import best_named, find_name, is_position, listed
-from gpucf.data.sources import find_sources, opened
+from gpucf.data.sources import Source, failures_named, opened, unchanged_sources
 from gpucf.errors import DataError
 
 log = logging.getLogger("gpucf")
@@ -78,14 +78,17 @@ def read_titles(source: str, ids: IdMap, columns: Sequence[str] | None, encoding
 
 def _tables(source: str, ids: IdMap, encoding: str) -> list[Table]:
     """One for each file that has any rows."""
-    tables = []
-    for one in find_sources(source):
-        with opened(one) as file:
-            data = file.content.read()
-            is_parquet = data.startswith(b"PAR1") and data.endswith(b"PAR1")
-            rows = _parquet_rows(data) if is_parquet else _text_rows(one.name, data, ids, encoding)
-        tables += [Table(one.name, rows, is_parquet)] * bool(rows and rows[0])
-    return tables
+    with unchanged_sources(source) as sources:
+        tables = [_table(one, ids, encoding) for one in sources]
+    return [table for table in tables if table.rows and table.rows[0]]
+
+
+def _table(source: Source, ids: IdMap, encoding: str) -> Table:
+    with opened(source) as file, failures_named(source.name):
+        data = file.content.read()
+        if data.startswith(b"PAR1") and data.endswith(b"PAR1"):
+            return Table(source.name, _parquet_rows(data), is_named=True)
+    return Table(source.name, _text_rows(source.name, data, ids, encoding), is_named=False)
 
 
 def _parquet_rows(data: bytes) -> Rows:

@@ -15,7 +15,7 @@ from gpucf.data.columns import BadValueError
 from gpucf.data.formats import tables
 from gpucf.data.formats.jobs import Job, Request, Span, Tally
 from gpucf.data.formats.text import text_jobs
-from gpucf.data.sources import Source, failures_named, find_sources, opened
+from gpucf.data.sources import Source, failures_named, opened, unchanged_sources
 from gpucf.data.triples import Packed, TripleCollector, Triples
 from gpucf.errors import DataError
 from gpucf.options.reading import ReadOptions
@@ -106,8 +106,13 @@ def read_share(
     if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
         # Arrow's own allocator reserves a gigabyte of addresses, which `ulimit -v` counts.
         pa.set_memory_pool(pa.system_memory_pool())
-    sources = find_sources(source)
-    request = Request(options, pairs_only)
+    with unchanged_sources(source) as sources:
+        return _read(sources, Request(options, pairs_only), threads, rank, ranks)
+
+
+def _read(
+    sources: list[Source], request: Request, threads: int, rank: int, ranks: int
+) -> tuple[Triples, Report]:
     empty: list[str] = []
     with closing(_jobs(sources, request, rank, ranks, empty)) as jobs:
         scan = _Scan(jobs)
@@ -170,6 +175,11 @@ def _jobs(
         if not found and span.holds(0):
             if not source.is_shard:
                 raise DataError(f"{source.name} is empty: it has no rows of data.")
+            if source.is_unwritten and not request.options.skip_bad_lines:
+                raise DataError(
+                    f"{source.name} has 0 bytes, as if its export had failed or were not done. "
+                    "Write it again, delete it, or pass --skip-bad-lines."
+                )
             empty.append(source.name)
 
 
@@ -183,7 +193,11 @@ def _file_jobs(source: Source, span: Span, request: Request) -> Iterator[Job]:
         # Text may start with the same letters, but has no control character after them.
         is_binary = any(byte < 9 or 13 < byte < 26 for byte in file.start[:16])
         known = (jobs for magic, jobs in _FORMATS.items() if file.start.startswith(magic))
-        yield from (next(known, text_jobs) if is_binary else text_jobs)(source, file, span, request)
+        if is_binary and (table_jobs := next(known, None)):
+            with failures_named(source.name):
+                yield from table_jobs(source, file, span, request)
+        else:
+            yield from text_jobs(source, file, span, request)
 
 
 class _Scan:
@@ -215,10 +229,9 @@ class _Scan:
     def _run(self, job: Job) -> tuple[Tally, list[Packed]]:
         tally, packed = Tally(), []
         try:
-            with failures_named(job.name):
-                for batch in job.run(tally):
-                    packed.append(self.collector.pack(batch))
-                    self._check_memory(len(packed[-1]))
+            for batch in job.run(tally):
+                packed.append(self.collector.pack(batch))
+                self._check_memory(len(packed[-1]))
         except BadValueError as error:
             raise DataError(
                 f"{job.name}, row {tally.first_row + error.position + 1}: {error.problem}. "

@@ -7,11 +7,12 @@ import io
 import lzma
 import os
 import re
+import stat
 import sys
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import IO, Any
@@ -38,13 +39,15 @@ _DAMAGE = (
     pa.ArrowException,
 )
 _NOT_DATA = re.compile(r"[._~]|(readme|licen[sc]e|copyright)\b|.*(\.md|\.crc|\.bak|~)$", re.I)
-# In the folder of a published data set: a file that shows which set it is, and its ratings.
+# In the folder of a published data set: its ratings, and the files that come with them.
 _DATA_SETS = {
-    r"movies\.(csv|dat)": r"ratings\.(csv|dat)",
-    r"u\.item": r"u\.data",
-    r"movie_titles\.(csv|txt)|probe\.txt": r"mv_\d+\.txt|combined_data_\d\.txt",
-    r"(track|album)Data\d\.txt": r"trainIdx\d\.txt",
-    r"artists\.dat|readme\.txt": r"user_artists\.dat",
+    r"ratings\.(csv|dat)": r"(movies|users|tags|links|genome-(scores|tags))\.(csv|dat)|"
+    r"checksums\.txt|allbut\.pl|split_ratings\.sh|r[1-5ab]\.(train|test)",
+    r"u\.data": r"u\.(item|user|genre|info|occupation)|u[1-5ab]\.(base|test)|allbut\.pl|mku\.sh",
+    r"mv_\d+\.txt|combined_data_\d\.txt": r"movie_titles\.(csv|txt)|(probe|qualifying)\.txt|"
+    r"training_set\.tar",
+    r"trainIdx\d\.txt": r"((track|album|artist|genre)Data|(test|validation)Idx|stats)\d\.txt",
+    r"user_artists\.dat": r"(artists|tags|user_friends|user_taggedartists(-timestamps)?)\.dat",
 }
 _HELD_OUT = re.compile(r"(?<![a-z])(test|valid|validation|val|probe|holdout|te)(?![a-z])", re.I)
 _SNIFF = 512
@@ -60,10 +63,18 @@ class Source:
     stream: Any = None
     size: int = 0  # on disk; 0 for a stream
     is_shard: bool = False  # found in a folder or by a pattern, so that it may be empty
+    version: tuple[int, ...] = ()  # differs once the file has been written to or replaced
 
     @property
     def is_file(self) -> bool:
         return self.path is not None and self.path.is_file()
+
+    @property
+    def is_unwritten(self) -> bool:
+        """Whether it has no bytes, and no mark beside it of a finished Spark or Hadoop job."""
+        if self.path is None or self.member is not None or self.size:
+            return False
+        return not any((folder / "_SUCCESS").exists() for folder in self.path.parents)
 
 
 @dataclass(frozen=True)
@@ -85,9 +96,55 @@ def find_sources(source: Any) -> list[Source]:
     return [found for one in given for found in _expand(one)]
 
 
+@contextmanager
+def unchanged_sources(source: Any) -> Iterator[list[Source]]:
+    """`find_sources`, and on leaving a check that no file has changed, come or gone since.
+
+    A change also replaces any error within, since a half-written file causes all sorts.
+    """
+    sources = find_sources(source)
+    try:
+        yield sources
+    except Exception:
+        _require_unchanged(source, sources)
+        raise
+    _require_unchanged(source, sources)
+
+
+def _require_unchanged(source: Any, before: list[Source]) -> None:
+    now = []
+    for one in source if isinstance(source, list | tuple) else [source]:
+        with suppress(DataError):  # it is gone, or no longer opens
+            now += _expand(one)
+    old, new = ({(one.name, one.version) for one in found} for found in (before, now))
+    if old != new:
+        name, _ = min(old ^ new)
+        raise DataError(
+            f"{name} changed while it was read, so rows may be missing. Run this again once it is "
+            "complete. If it is always being written to, read a copy."
+        )
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    if not stat.S_ISREG(status.st_mode):
+        return ()
+    # A writer can put the time of modification back, but not that of the last change.
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _stream(name: str, stream: Any) -> Source:
+    try:
+        version = _version(os.fstat(stream.fileno()))
+    except (AttributeError, OSError, ValueError):  # no file lies beneath it
+        version = ()
+    return Source(name, stream=stream, version=version)
+
+
 def _expand(source: Any) -> list[Source]:
+    if isinstance(source, Source):
+        return [source]
     if hasattr(source, "read"):
-        return [Source(str(getattr(source, "name", "the open file")), stream=source)]
+        return [_stream(str(getattr(source, "name", "the open file")), source)]
     if not isinstance(source, str | os.PathLike):
         raise DataError(
             f"A source is a path, a pattern or a folder, not a {type(source).__name__}. For data "
@@ -97,7 +154,7 @@ def _expand(source: Any) -> list[Source]:
     if name == "-":
         if sys.stdin is None or sys.stdin.isatty():
             raise DataError('"-" reads standard input, but nothing is piped to it.')
-        return [Source("standard input", stream=getattr(sys.stdin, "buffer", sys.stdin))]
+        return [_stream("standard input", getattr(sys.stdin, "buffer", sys.stdin))]
     with failures_named(name):
         path = Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib raises for an unknown ~user)
         if name and path.exists():
@@ -120,7 +177,8 @@ def _in_order(names: list[str]) -> list[str]:
 
 
 def _file(path: Path, is_shard: bool) -> list[Source]:
-    size = path.stat().st_size if path.is_file() else 0
+    status = path.stat()
+    size, version = status.st_size if path.is_file() else 0, _version(status)
     if size:
         with path.open("rb") as file:
             is_zip = file.read(4) == b"PK\x03\x04"
@@ -131,10 +189,17 @@ def _file(path: Path, is_shard: bool) -> list[Source]:
             if not is_sheet and not all(name.endswith(".npy") for name in sizes):
                 members = _choose(str(path), list(sizes))
                 return [
-                    Source(f"{path}/{name}", path, name, None, sizes[name], len(members) > 1)
+                    Source(
+                        f"{path}/{name}",
+                        path,
+                        member=name,
+                        size=sizes[name],
+                        is_shard=len(members) > 1,
+                        version=version,
+                    )
                     for name in members
                 ]
-    return [Source(str(path), path, size=size, is_shard=is_shard)]
+    return [Source(str(path), path, size=size, is_shard=is_shard, version=version)]
 
 
 def _folder(folder: Path) -> list[Source]:
@@ -150,13 +215,10 @@ def _folder(folder: Path) -> list[Source]:
 
 
 def _choose(place: str, names: list[str]) -> list[str]:
-    """The files of a folder or an archive that hold its ratings."""
-    for sign, ratings in _DATA_SETS.items():
-        if any(re.fullmatch(sign, PurePath(name).name) for name in names):
-            found = [name for name in names if re.fullmatch(ratings, PurePath(name).name)]
-            if found:
-                names = found
-                break
+    """The files of a folder or an archive, but for those that are known to hold no ratings."""
+    for ratings, others in _DATA_SETS.items():
+        if any(re.fullmatch(ratings, PurePath(name).name) for name in names):
+            names = [name for name in names if not re.fullmatch(others, PurePath(name).name)]
     names = _in_order([n for n in names if not any(map(_NOT_DATA.match, PurePath(n).parts))])
     if not names:
         raise DataError(f"{place} holds no data files.")
@@ -172,6 +234,7 @@ def _choose(place: str, names: list[str]) -> list[str]:
 
 @contextmanager
 def failures_named(name: str) -> Iterator[None]:
+    """Blames the file `name`. Enclose only calls that read or decode it, and never a kernel."""
     try:
         yield
     except (GpucfError, MemoryError):
@@ -213,26 +276,33 @@ def _peeked(stream: Any) -> tuple[IO[bytes], bytes]:
 
 @contextmanager
 def opened(source: Source) -> Iterator[Opened]:
+    """Read the content within `failures_named`."""
+    with ExitStack() as stack:
+        with failures_named(source.name):
+            file = _open(source, stack)
+        yield file
+
+
+def _open(source: Source, stack: ExitStack) -> Opened:
     """Compression is known by its first bytes, whatever the file is called."""
-    with failures_named(source.name), ExitStack() as stack:
-        disk: IO[bytes] | None = None
-        if source.path is None:
-            content, start = _peeked(source.stream)
+    disk: IO[bytes] | None = None
+    if source.path is None:
+        content, start = _peeked(source.stream)
+    else:
+        content = stack.enter_context(source.path.open("rb"))
+        disk = content if source.is_file and source.member is None else None
+        if source.member is not None:
+            archive = stack.enter_context(zipfile.ZipFile(content))
+            try:
+                content = stack.enter_context(archive.open(source.member))
+            except RuntimeError as error:  # encrypted, or compressed in an unknown way
+                raise DataError(f"Cannot open {source.name}. Unpack it first.") from error
+        if disk:
+            start = os.pread(disk.fileno(), _SNIFF, 0)
         else:
-            content = stack.enter_context(source.path.open("rb"))
-            disk = content if source.is_file and source.member is None else None
-            if source.member is not None:
-                archive = stack.enter_context(zipfile.ZipFile(content))
-                try:
-                    content = stack.enter_context(archive.open(source.member))
-                except RuntimeError as error:  # encrypted, or compressed in an unknown way
-                    raise DataError(f"Cannot open {source.name}. Unpack it first.") from error
-            if disk:
-                start = os.pread(disk.fileno(), _SNIFF, 0)
-            else:
-                content, start = _peeked(content)
-        for magic, decompress in _DECOMPRESSORS.items():
-            if re.match(magic, start):
-                content, start = _peeked(stack.enter_context(decompress(content)))
-                break
-        yield Opened(content, start, disk)
+            content, start = _peeked(content)
+    for magic, decompress in _DECOMPRESSORS.items():
+        if re.match(magic, start):
+            content, start = _peeked(stack.enter_context(decompress(content)))
+            break
+    return Opened(content, start, disk)

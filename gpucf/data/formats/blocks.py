@@ -11,7 +11,7 @@ from typing import IO
 import numpy as np
 
 from gpucf.data.formats.jobs import Span
-from gpucf.data.sources import Opened, Source
+from gpucf.data.sources import Opened, Source, failures_named
 from gpucf.errors import DataError
 
 BLOCK = 1 << 21
@@ -46,7 +46,7 @@ def not_text(place: str, encoding: str) -> DataError:
 
 def _count(path: Path, byte: int, stop: int) -> int:
     total = 0
-    with path.open("rb") as file:
+    with failures_named(str(path)), path.open("rb") as file:
         while data := file.read(min(BLOCK, stop - file.tell())):
             total += int(np.count_nonzero(np.frombuffer(data, np.uint8) == byte))
     return total
@@ -72,7 +72,7 @@ def _cut(data: bytes) -> int:
 
 def _record_start(path: Path, offset: int) -> int:
     """The first record that starts after `offset`. Both neighbours of a cut find the same."""
-    with path.open("rb") as file:
+    with failures_named(str(path)), path.open("rb") as file:
         file.seek(max(offset - LONGEST_LINE, 0))
         before, after = file.read(offset - file.tell()), file.read(LONGEST_LINE + 1)
     if b'"' in before and b'"' in after:
@@ -116,7 +116,8 @@ class TextFile:
         lines = io.IncrementalNewlineDecoder(decoder, translate=True)
 
         def read() -> bytes:
-            data = content.read(BLOCK)
+            with failures_named(self._source.name):
+                data = content.read(BLOCK)
             # Arrow takes any line end, but blocks are cut at "\n".
             self._is_utf8 &= b"\n" in data or b"\r" not in data or len(data) < 3
             if self._is_utf8:
@@ -169,7 +170,8 @@ class TextFile:
         file.seek(offset)
 
         def read() -> bytes:
-            return file.read(max(min(BLOCK, stop - file.tell()), 0))
+            with failures_named(self._source.name):
+                return file.read(max(min(BLOCK, stop - file.tell()), 0))
 
         for data in _whole_lines(self._source.name, read):
             yield Block(data, partial(_count, path, _NEWLINE, offset))

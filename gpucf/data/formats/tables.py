@@ -14,7 +14,7 @@ from gpucf.data.columns import as_ids, as_times, as_values, is_text, number_or_n
 from gpucf.data.formats.jobs import Job, Request, Span, Tally
 from gpucf.data.ids import LONGEST_ID, PIECE
 from gpucf.data.roles import Roles, table_roles
-from gpucf.data.sources import Opened, Source
+from gpucf.data.sources import Opened, Source, failures_named
 from gpucf.data.triples import Batch
 from gpucf.errors import DataError
 from gpucf.resources import require_memory
@@ -34,13 +34,14 @@ class _Table:
     def batches(self, parts: Any, first_row: int, tally: Tally) -> Iterator[Batch]:
         """Each of `parts` maps the chosen names to columns."""
         tally.form, tally.first_row = self._form, first_row
-        for part in parts:
-            columns = [part[name] for name in self.names]
-            size = len(columns[0])
-            if self._request.options.skip_bad_lines:
-                columns = self._without_bad_rows(columns, tally)
-            yield _batch(columns, self.roles)
-            tally.first_row += size
+        with failures_named(self.name):
+            for part in parts:
+                columns = [part[name] for name in self.names]
+                size = len(columns[0])
+                if self._request.options.skip_bad_lines:
+                    columns = self._without_bad_rows(columns, tally)
+                yield _batch(columns, self.roles)
+                tally.first_row += size
 
     def _without_bad_rows(self, columns: list[Any], tally: Tally) -> list[Any]:
         bad = _is_missing(columns[0]) | _is_missing(columns[1])
@@ -105,7 +106,7 @@ def parquet_jobs(source: Source, file: Opened, span: Span, request: Request) -> 
     table = _Table(source.name, "Parquet", names, request)
 
     def run(group: int, first_row: int, tally: Tally) -> Iterator[Batch]:
-        with reopen() as content:
+        with failures_named(source.name), reopen() as content:
             reader = ParquetFile(content, metadata=metadata, page_checksum_verification=True)
             parts = reader.iter_batches(PIECE, [group], table.names, use_threads=False)
             yield from table.batches(parts, first_row, tally)

@@ -11,7 +11,7 @@ from gpucf.data.ratings import Ratings, describe_merged
 from gpucf.data.reading import log_summary
 from gpucf.data.scanning import Report, read_share
 from gpucf.data.shards.routing import Ownership, Shard, route
-from gpucf.data.sources import Source, find_sources
+from gpucf.data.sources import Source, unchanged_sources
 from gpucf.data.triples import Triples
 from gpucf.errors import DataError
 from gpucf.options.reading import ReadOptions
@@ -26,10 +26,11 @@ class Share(NamedTuple):
 
 def read_own_share(source: Any, options: ReadOptions, comm: Communicator, threads: int) -> Share:
     """Collective."""
-    sources = find_sources(source)
-    _require_same_files(sources, comm)
-    _require_standard_input_first(sources)
-    triples, report = read_share(source, options, threads, comm.rank, comm.size)
+    # Every rank notes the files' state before any reads, so no change can fall between two ranks.
+    with unchanged_sources(source) as sources:
+        _require_same_files(sources, comm)
+        _require_standard_input_first(sources)
+        triples, report = read_share(sources, options, threads, comm.rank, comm.size)
     first, *rest = (
         Report(*(tuple(value) if isinstance(value, list) else value for value in values))  # type: ignore[arg-type]
         for values in gather_values(comm, dataclasses.astuple(report))
