@@ -14,8 +14,9 @@ from gpucf.data.columns import as_ids, id_text
 from gpucf.data.formats.blocks import not_text
 from gpucf.data.formats.cells import records, split_lines
 from gpucf.data.ids import IdMap
-from gpucf.data.roles import best_named, find_name, is_position, listed
+from gpucf.data.names import best_named, find_name, is_label, is_position, is_vague, listed
 from gpucf.data.sources import Source, failures_named, opened, unchanged_sources
+from gpucf.data.twins import SAVED_AS_FLOAT
 from gpucf.errors import DataError
 
 log = logging.getLogger("gpucf")
@@ -24,7 +25,6 @@ NO_SEPARATOR = "\x1e"
 SAMPLE_ROWS = 10_000
 _WORD = re.compile(r"[^\s,;|\[\]]+")
 _SEPARATOR = re.compile(r'"(?:[^"]|"")*"|(::|[\t|;,])')
-_SAVED_AS_FLOAT = re.compile(r"(-?(?:0|[1-9][0-9]{0,14}))\.0+")
 _TITLE_NAMES = ("title", "name", "label", "description")
 
 
@@ -130,7 +130,9 @@ def _id_column(table: Table, ids: IdMap, side: str, cure: str) -> tuple[int, boo
     if named and find_name("id", first) and re.search("name|title", first[named[0]], re.I):
         named = find_name("id", first)
     if named and (table.is_named or ids.lookup(first[:1])[0] < 0):
-        if len(named) > 1:
+        is_weak = is_vague(side, first[named[0]]) or is_label(first[named[0]])
+        known = [_known_ids(rows[1:], at, ids) for at in range(len(first))] if is_weak else []
+        if len(named) > 1 or (is_weak and max(known) > 2 * known[named[0]]):
             raise DataError(f"{name}: the {side} could be any of {listed(first)}. {cure}")
         return named[0], True
     words = _WORD.findall(" ".join(first))
@@ -142,11 +144,15 @@ def _id_column(table: Table, ids: IdMap, side: str, cure: str) -> tuple[int, boo
         has_header = not any(map(str.isdecimal, first[0]))
         if has_header:
             log.info("%s: its first line, %s, is taken for a header.", name, listed(first))
-    found = [ids.lookup(_sample(rows[has_header:], at)) for at in range(column, len(first))]
-    own, *others = (len(np.unique(known[known >= 0])) for known in found)
+    own, *others = (_known_ids(rows[has_header:], at, ids) for at in range(column, len(first)))
     if 2 * max(others, default=0) > own:
         raise DataError(f"{name}: the {side} could be any of {listed(first)}. {cure}")
     return column, has_header
+
+
+def _known_ids(rows: Rows, column: int, ids: IdMap) -> int:
+    found = ids.lookup(_sample(rows, column))
+    return len(np.unique(found[found >= 0]))
 
 
 def _holds_numbers(ids: IdMap) -> bool:
@@ -189,7 +195,7 @@ def as_meant(cells: list[str], ids: IdMap) -> list[str]:
     """`cells`, with any unknown one that is written like 42.0 turned into 42."""
     cells = list(cells)
     for at in np.flatnonzero(ids.lookup(as_ids(cells)) < 0):
-        if whole := _SAVED_AS_FLOAT.fullmatch(cells[at]):
+        if whole := re.fullmatch(SAVED_AS_FLOAT, cells[at]):
             cells[at] = whole[1]
     return cells
 

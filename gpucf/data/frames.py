@@ -1,9 +1,14 @@
 """Takes the columns of ratings out of a data frame."""
 
+from functools import cache
 from typing import Any
 
 from gpucf.data.columns import as_times
-from gpucf.data.roles import adds_role, table_roles
+from gpucf.data.formats.positions import roles_by_position
+from gpucf.data.formats.sample import A_DATE, SAMPLE, as_cells
+from gpucf.data.hints import Hints
+from gpucf.data.names import adds_role
+from gpucf.data.roles import table_roles
 from gpucf.errors import DataError
 from gpucf.options.reading import Columns
 
@@ -13,18 +18,22 @@ def _with_index(frame: Any, columns: Columns | None) -> Any:
     if not (hasattr(frame, "reset_index") and hasattr(frame, "columns")):
         return frame
     names = [str(label) for label in frame.columns]
+
+    def is_dated(level: int) -> bool:
+        return bool(frame.index[:0].get_level_values(level).dtype.kind == "M")
+
     levels = {
         name: frame.index.get_level_values(at)
         for at, name in enumerate(frame.index.names)
         if isinstance(name, str)
         and name not in names
-        and (name in (columns or ()) or adds_role(name, names))
+        and (name in (columns or ()) or adds_role(name, names) or is_dated(at))
     }
     return frame.assign(**levels) if levels else frame
 
 
-def frame_columns(frame: Any, columns: Columns | None) -> tuple[list[Any], str]:
-    """Users, items, values or None, and times or None; and a description of the choice."""
+def frame_columns(frame: Any, columns: Columns | None) -> tuple[list[Any], Hints, str]:
+    """Users, items, values or None, and times or None; then hints, and the choice in words."""
     import narwhals
 
     try:
@@ -40,14 +49,20 @@ def frame_columns(frame: Any, columns: Columns | None) -> tuple[list[Any], str]:
     names = [str(label) for label in labels]
     if columns is not None and all(column in labels for column in columns):
         columns = tuple(labels.index(column) + 1 for column in columns)  # labels can be numbers
-    if columns is None and len(names) > 1 and names == [str(at) for at in range(len(names))]:
-        from gpucf.data.formats.positions import roles_by_position
 
+    @cache
+    def head(at: int) -> list[Any]:
+        column = table.head(SAMPLE).select(narwhals.nth(at)).lazy().collect()
+        if column.schema.dtypes()[0] == narwhals.Datetime:
+            return [A_DATE]
+        return [row[0] for row in column.rows()]
+
+    if columns is None and len(names) > 1 and names == [str(at) for at in range(len(names))]:
         # As from pandas.read_csv(header=None): judged as the file would be.
-        rows = [list(map(str, row)) for row in table.head(200).lazy().collect().rows()]
+        rows = [list(map(str, row)) for row in table.head(SAMPLE).lazy().collect().rows()]
         roles = roles_by_position("The frame", rows, len(names), pairs_only=False)
     else:
-        roles = table_roles("The frame", names, columns)
+        roles = table_roles("The frame", names, lambda at: as_cells(head(at)), columns)
     if isinstance(table, narwhals.LazyFrame):
         table = table.select([labels[at] for at in roles.positions()]).collect()
     *chosen, clock = [
@@ -56,4 +71,4 @@ def frame_columns(frame: Any, columns: Columns | None) -> tuple[list[Any], str]:
     ]
     if clock is not None:
         chosen[-1] = as_times(chosen[-1], clock)
-    return chosen, roles.describe(names)
+    return chosen, roles.hints, roles.describe(names)

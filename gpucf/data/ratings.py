@@ -9,13 +9,17 @@ import numpy as np
 
 from gpucf.data import splits
 from gpucf.data.columns import as_ids, as_times, as_values
+from gpucf.data.hints import NO_HINTS, Hints
 from gpucf.data.ids import PIECE, IdMap
 from gpucf.data.matrix import RatingMatrix
+from gpucf.data.names import is_count
+from gpucf.data.review import reviewed
 from gpucf.data.sorting import Piece, sort_triples
 from gpucf.data.triples import Batch, Packed, TripleCollector, Triples
+from gpucf.data.twins import without_twins
 from gpucf.errors import DataError
 from gpucf.options.declare import FRACTION, one_of, whole
-from gpucf.options.reading import COLUMNS, DUPLICATES
+from gpucf.options.reading import COLUMNS, Missing, ReadOptions
 from gpucf.resources import usable_cores
 from gpucf.threads import run_tasks
 
@@ -33,6 +37,7 @@ class Ratings:
 
     `timestamps` is float64 and aligned with `matrix.values`: numbers as they were given, dates as
     seconds since 1970, NaN where unknown. Without `has_values` the data are clicks, all of value 1.
+    With `has_counts` the values are sums of clicks, or their column was named as a count.
     """
 
     users: IdMap
@@ -40,6 +45,7 @@ class Ratings:
     matrix: RatingMatrix
     timestamps: np.ndarray | None = None
     has_values: bool = True
+    has_counts: bool = False
 
     def __len__(self) -> int:
         return len(self.matrix)
@@ -55,11 +61,24 @@ class Ratings:
         values: Any = None,
         *,
         timestamps: Any = None,
-        duplicates: str = "latest",
+        duplicates: str = "auto",
+        missing: Missing = None,
         threads: int | None = None,
     ) -> "Ratings":
-        """From aligned lists, NumPy or Arrow arrays, or series. No `values` means clicks."""
-        DUPLICATES.check("duplicates", duplicates)
+        """From aligned lists, NumPy or Arrow arrays, or series. No `values` means clicks.
+
+        `duplicates` and `missing` are as for `read_ratings`. A series' name is its column's.
+        """
+        options = ReadOptions(duplicates=duplicates, missing=missing)
+        name = getattr(values, "name", None)
+        hints = Hints(has_counts=isinstance(name, str) and is_count(name))
+        return cls._from_columns([users, items, values, timestamps], hints, options, threads)
+
+    @classmethod
+    def _from_columns(
+        cls, given: list[Any], hints: Hints, options: ReadOptions, threads: int | None
+    ) -> "Ratings":
+        users, items, values, timestamps = given
         threads = thread_count(threads)
         columns: dict[str, Any] = {
             "users": as_ids(users, "user id"),
@@ -73,17 +92,21 @@ class Ratings:
             raise DataError(f"The columns must be equally long, but there are {found}.")
         if not lengths["users"]:
             raise DataError("There are no ratings: the columns are empty.")
-        collector = TripleCollector()
+        collector = TripleCollector(options.missing)
 
         def pack(start: int) -> Packed:
             parts: list[Any] = [_cut(column, start) for column in columns.values()]
             return collector.pack(Batch(*parts), start, copy=False)
 
         packed = run_tasks(pack, range(0, lengths["users"], PIECE), threads)
-        ratings = cls.from_triples(collector.finish(packed, threads), duplicates, threads)
-        if merged := lengths["users"] - len(ratings):
-            logger.info("%s.", describe_merged(merged, duplicates, timestamps is not None))
-        return ratings
+        triples = without_twins(collector.finish(packed, threads))
+        if not triples.count:
+            raise DataError('There are no ratings: every value is the code for "not rated".')
+        ratings = cls.from_triples(triples, options.duplicates, threads, hints)
+        if merged := triples.count - len(ratings):
+            rule = merge_rule(options.duplicates, hints)
+            logger.info("%s.", describe_merged(merged, rule, timestamps is not None))
+        return reviewed(ratings, hints, options.missing, "The ratings")
 
     @classmethod
     def from_frame(
@@ -91,22 +114,27 @@ class Ratings:
         frame: Any,
         columns: Any = None,
         *,
-        duplicates: str = "latest",
+        duplicates: str = "auto",
+        missing: Missing = None,
         threads: int | None = None,
     ) -> "Ratings":
         """From a pandas, Polars or Arrow table. Columns are found as they are in a file."""
         from gpucf.data.frames import frame_columns
 
         chosen = None if columns is None else COLUMNS.check("columns", columns)
-        (users, items, values, times), description = frame_columns(frame, chosen)
+        options = ReadOptions(duplicates=duplicates, missing=missing)
+        given, hints, description = frame_columns(frame, chosen)
         logger.info("Columns of the frame: %s.", description)
-        return cls.from_arrays(
-            users, items, values, timestamps=times, duplicates=duplicates, threads=threads
-        )
+        return cls._from_columns(given, hints, options, threads)
 
     @classmethod
     def from_sparse(
-        cls, matrix: Any, *, duplicates: str = "latest", threads: int | None = None
+        cls,
+        matrix: Any,
+        *,
+        duplicates: str = "auto",
+        missing: Missing = None,
+        threads: int | None = None,
     ) -> "Ratings":
         """From a SciPy matrix of users by items. Ids are row and column numbers, from 0.
 
@@ -119,7 +147,12 @@ class Ratings:
             )
         stored = matrix.tocoo()
         return cls.from_arrays(
-            stored.row, stored.col, stored.data, duplicates=duplicates, threads=threads
+            stored.row,
+            stored.col,
+            stored.data,
+            duplicates=duplicates,
+            missing=missing,
+            threads=threads,
         )
 
     @classmethod
@@ -154,12 +187,12 @@ class Ratings:
         return cls.from_triples(triples, duplicates, thread_count(threads))
 
     @classmethod
-    def from_triples(cls, triples: Triples, duplicates: str, threads: int) -> "Ratings":
+    def from_triples(
+        cls, triples: Triples, duplicates: str, threads: int, hints: Hints = NO_HINTS
+    ) -> "Ratings":
         """Sorts and merges `triples`, and uses them up."""
-        users, items = triples.users, triples.items
-        result = sort_triples(
-            triples.pieces, triples.count, len(users), len(items), duplicates, threads
-        )
+        users, items, rule = triples.users, triples.items, merge_rule(duplicates, hints)
+        result = sort_triples(triples.pieces, triples.count, len(users), len(items), rule, threads)
 
         def named(pair: tuple[int, int]) -> str:
             return f'User "{users.take(pair[0])}" rates item "{items.take(pair[1])}" more than once'
@@ -169,18 +202,30 @@ class Ratings:
                 f"{named(result.repeated)}; repeats in all: {result.merged:,}. Remove them, or "
                 "set duplicates (--duplicates) to latest, mean or sum."
             )
-        if result.undecided:
+        if result.repeated and duplicates == "auto" and hints.has_counts and hints.has_ratings:
+            raise DataError(
+                f"{named(result.repeated)}. Some of the files hold counts, which add up, and some "
+                "ratings, which do not. Set duplicates (--duplicates) to sum or latest."
+            )
+        if result.undecided and hints.rival_times:
+            raise DataError(
+                f"{named(result.undecided)}, and the time could be any of {hints.rival_times}. "
+                "Name it with --columns USER,ITEM,RATING,TIME."
+            )
+        if result.undecided and result.times is not None:
             raise DataError(
                 f"{named(result.undecided)}, and a missing or unclear timestamp hides which is the "
                 "latest. Write dates as 2024-01-31; or let the last row win, by ending the columns "
                 "with a comma (--columns USER,ITEM,RATING,); or pass --duplicates mean."
             )
-        summed = duplicates == "sum" and result.merged > 0
+        summed = rule == "sum" and result.merged > 0
         if summed and not np.isfinite(result.matrix.values).all():
             raise DataError(
                 "The sum of a pair's ratings is too large for float32. Scale them down."
             )
-        return cls(users, items, result.matrix, result.times, triples.has_values or summed)
+        has_counts = hints.has_counts if triples.has_values else summed
+        has_values = triples.has_values or summed
+        return cls(users, items, result.matrix, result.times, has_values, has_counts)
 
     def user_rows(self) -> np.ndarray:
         """The uint32 user row of each rating."""
@@ -255,7 +300,13 @@ def _cut(column: Any, start: int) -> Any:
     return None if column is None else column[start : start + PIECE]
 
 
-def describe_merged(merged: int, duplicates: str, has_times: bool) -> str:
+def merge_rule(duplicates: str, hints: Hints) -> str:
+    if duplicates != "auto":
+        return duplicates
+    return "sum" if hints.has_counts else "latest"
+
+
+def describe_merged(merged: int, rule: str, has_times: bool) -> str:
     latest = "the latest by timestamp wins" if has_times else "the last row wins"
-    rule = latest if duplicates == "latest" else f"by their {duplicates}"
-    return f"{merged:,} duplicate{'s' * (merged != 1)} merged ({rule})"
+    how = latest if rule == "latest" else f"by their {rule}"
+    return f"{merged:,} duplicate{'s' * (merged != 1)} merged ({how})"

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import pyarrow as pa
@@ -15,6 +16,7 @@ from gpucf.data.columns import BadValueError
 from gpucf.data.formats import tables
 from gpucf.data.formats.jobs import Job, Request, Span, Tally
 from gpucf.data.formats.text import text_jobs
+from gpucf.data.hints import NO_HINTS, Hints
 from gpucf.data.sources import Source, failures_named, opened, unchanged_sources
 from gpucf.data.triples import Packed, TripleCollector, Triples
 from gpucf.errors import DataError
@@ -52,6 +54,8 @@ class Report:
     longer: int
     empty_files: tuple[str, ...]
     promises: tuple[Promise, ...]
+    unrated: int  # rows with the code for "not rated", which `rows` leaves out
+    hints: Hints
 
     def __add__(self, later: "Report") -> "Report":
         return Report(
@@ -64,6 +68,8 @@ class Report:
             self.longer + later.longer,
             self.empty_files + later.empty_files,
             self.promises + later.promises,
+            self.unrated + later.unrated,
+            self.hints.joined(later.hints),
         )
 
     def require_rows(self) -> None:
@@ -76,6 +82,10 @@ class Report:
                     f"{name} promises {promised:,} entries, but has {rows:,}. Copy it again, or "
                     "pass --skip-bad-lines to read it as it is."
                 )
+        if self.unrated and not self.rows:
+            raise DataError(
+                f'{self.source} has no ratings: every value is the code for "not rated".'
+            )
         if self.first_bad and not self.rows:
             raise DataError(f"Every line of {self.source} is bad. The first: {self.first_bad}.")
         if not self.rows:
@@ -115,7 +125,7 @@ def _read(
 ) -> tuple[Triples, Report]:
     empty: list[str] = []
     with closing(_jobs(sources, request, rank, ranks, empty)) as jobs:
-        scan = _Scan(jobs)
+        scan = _Scan(jobs, TripleCollector(request.options.missing))
         run_tasks(scan.work, range(threads), threads, scan.stop.set)
     if scan.failures:
         raise scan.failures[min(scan.failures)]
@@ -133,6 +143,8 @@ def _read(
         sum(tally.longer for tally in tallies),
         tuple(empty),
         promises,
+        sum(part.unrated for parts in packed for part in parts),
+        reduce(Hints.joined, (tally.hints for tally in tallies), NO_HINTS),
     )
     pieces = [part for parts in packed for part in parts]
     del packed
@@ -203,8 +215,8 @@ def _file_jobs(source: Source, span: Span, request: Request) -> Iterator[Job]:
 class _Scan:
     """Threads take jobs one at a time, so that only a block for each is ever in memory."""
 
-    def __init__(self, jobs: Iterator[Job]) -> None:
-        self.collector = TripleCollector()
+    def __init__(self, jobs: Iterator[Job], collector: TripleCollector) -> None:
+        self.collector = collector
         self.stop = threading.Event()
         self.failures: dict[int, Exception] = {}
         self._jobs, self._taken = jobs, 0

@@ -41,7 +41,7 @@ class Sorted:
     times: np.ndarray | None
     merged: int
     repeated: tuple[int, int] | None  # the rows of one pair that repeats
-    undecided: tuple[int, int] | None  # of one whose ratings differ, with a time unknown
+    undecided: tuple[int, int] | None  # of one whose ratings differ, with a time unknown or absent
 
 
 @kernel
@@ -116,7 +116,7 @@ def _merge(
             value = values[chosen]
             at += u64(1)
             if at < end and items[order[at]] == item:
-                total, differ, unknown = np.float64(value), False, False
+                total, differ, unknown = np.float64(value), False, len(times) == 0
                 while at < end and items[order[at]] == item:
                     other = order[at]
                     total += values[other]

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpucf.data.arrays import flags_from_arrow, from_arrow, to_arrow
+from gpucf.data.formats.cells import MONTHS
 
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?{zone})?$"
@@ -20,6 +21,9 @@ _KINDS = {
 # Other spellings that have only one meaning, each rewritten towards ISO 8601.
 _REWRITES = [
     (r"^(\d{5,}),(\d+)$", r"\1.\2"),  # a spreadsheet's day number, with a decimal comma
+    (r"^(\d{1,3})[,. ](\d{3})[,. ](\d{3})(?:[,. ](\d{3}))?$", r"\1\2\3\4"),  # thousands marks
+    (r"^(\d\d) (\d\d?), (\d{4})$", r"\3-\1-\2"),  # Amazon's reviewTime
+    (r"^(\d{4}-\d\d)$", r"\1-01"),
     (r"^(\d{4})[/.](\d\d?)[/.](\d\d?)", r"\1-\2-\3"),
     (r"^(\d\d?)\.(\d\d?)\.(\d{4})", r"\3-\2-\1"),
     (r"^(\d{4})-(\d)-", r"\1-0\2-"),
@@ -30,6 +34,23 @@ _REWRITES = [
     (r"(\.\d{6})\d+", r"\1"),
     (r" ?(UTC|GMT)$", "Z"),
     (r" ([+-]\d\d:?\d\d)$", r"\1"),
+]
+_MONTH, _DAY = rf"({MONTHS})[a-z]*\.?", r"(\d\d?)(?:st|nd|rd|th|\.)?"
+# Dates that name their month, rewritten by way of "14 Mar 2024" to "2024-3-14".
+_MONTH_REWRITES = [
+    (r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +", ""),
+    (rf"(?i)^{_MONTH} +(\d\d?) ([\d:]+(?: \S+)?) (\d{{4}})$", r"\2 \1 \4 \3"),  # as `date` prints
+    (rf"(?i)^{_MONTH}[-/ ]+{_DAY}[-/, ]+(\d\d)", r"\2 \1 \3"),
+    (rf"(?i)^(\d{{4}})[-/ ]{_MONTH}[-/ ](\d\d?)", r"\3 \2 \1"),
+    (rf"(?i)^{_MONTH}[-/, ]+(\d{{4}})$", r"1 \1 \2"),
+    (rf"(?i)^{_DAY}(?: of)?[-/ ]*{_MONTH}[-/, ]*(\d\d)", r"\1 \2 \3"),
+    (r"^(\d\d? \pL+) (69|[7-9]\d)\b", r"\1 19\2"),  # years of two digits, as POSIX reads them
+    (r"^(\d\d? \pL+) (\d\d)\b", r"\1 20\2"),
+    (r"^(\d\d? \pL+ \d{4})(?:,? at |, |:)", r"\1 "),
+    *(
+        (rf"(?i)^(\d\d?) {month} (\d{{4}})", rf"\2-{number}-\1")
+        for number, month in enumerate(MONTHS.split("|"), 1)
+    ),
 ]
 
 
@@ -49,7 +70,9 @@ def parse_times(text: Any) -> np.ndarray:
     encoded = pc.dictionary_encode(text, null_encoding="encode")
     distinct = pc.utf8_trim_whitespace(encoded.dictionary)
     afternoon = flags_from_arrow(pc.ends_with(distinct, "PM", ignore_case=True))
-    for pattern, replacement in _day_and_month(distinct) + _REWRITES:
+    names_months = pc.match_substring_regex(distinct, MONTHS, ignore_case=True).true_count
+    rewrites = _day_and_month(distinct) + (_MONTH_REWRITES if names_months else []) + _REWRITES
+    for pattern, replacement in rewrites:
         distinct = pc.replace_substring_regex(distinct, pattern, replacement)
     times = np.full(len(distinct), np.nan)
     known = flags_from_arrow(distinct.is_valid())
@@ -67,6 +90,9 @@ def _day_and_month(text: Any) -> list[tuple[str, str]]:
         r"\3-\1-\2": rf"^\d\d?[/-]{late_day}[/-]\d{{4}}",
     }
     orders = [to for to, sign in signs.items() if pc.match_substring_regex(text, sign).true_count]
+    if pc.match_substring_regex(text, rf"^\d\d?/{late_day}/\d\d\b").true_count:  # as in 3/14/24
+        short = r"^(\d\d?)/(\d\d?)/"
+        return [(rf"{short}(69|[7-9]\d)\b", r"19\3-\1-\2"), (rf"{short}(\d\d)\b", r"20\3-\1-\2")]
     return [(r"^(\d\d?)[/-](\d\d?)[/-](\d{4})", orders[0])] if len(orders) == 1 else []
 
 

@@ -1,15 +1,16 @@
 """Gathers runs of (user, item, rating, time) and gives their ids rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from gpucf.data.arrays import Store
-from gpucf.data.columns import IdColumn
+from gpucf.data.arrays import Store, Text, to_arrow
+from gpucf.data.columns import BadValueError, IdColumn
 from gpucf.data.ids import IdCollector, IdMap, IdPiece
 from gpucf.data.sorting import Piece
+from gpucf.options.reading import Missing
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Packed:
     items: IdPiece
     values: np.ndarray | None
     times: np.ndarray | None
+    unrated: int = 0  # rows that were dropped for having the code for "not rated"
 
     def __len__(self) -> int:
         return len(self.users.codes)
@@ -70,16 +72,35 @@ class Triples:
         return joined
 
 
+def _taken(ids: IdColumn, rows: np.ndarray) -> IdColumn:
+    return (
+        Text.of_arrow(ids.to_arrow().take(to_arrow(rows))) if isinstance(ids, Text) else ids[rows]
+    )
+
+
 class TripleCollector:
     """Any thread may `pack`; `finish` is given the results in input order."""
 
-    def __init__(self) -> None:
+    def __init__(self, missing: Missing = None) -> None:
+        self._code = np.float32(missing) if isinstance(missing, float) else None
         self._store = Store()
         self._users = IdCollector("user id", self._store)
         self._items = IdCollector("item id", self._store)
 
     def pack(self, batch: Batch, first_position: int = 0, copy: bool = True) -> Packed:
         """Views of arrays that stay in memory anyway need no `copy`."""
+        if self._code is None or batch.values is None:
+            return self._pack(batch, first_position, copy)
+        kept = np.flatnonzero(batch.values != self._code)
+        users, items = _taken(batch.users, kept), _taken(batch.items, kept)
+        times = None if batch.times is None else batch.times[kept]
+        try:
+            packed = self._pack(Batch(users, items, batch.values[kept], times), 0, copy=True)
+        except BadValueError as error:
+            raise BadValueError(first_position + int(kept[error.position]), error.problem) from None
+        return replace(packed, unrated=len(batch.values) - len(kept))
+
+    def _pack(self, batch: Batch, first_position: int, copy: bool) -> Packed:
         values, times = (
             self._store.keep(column) if copy and column is not None else column
             for column in (batch.values, batch.times)

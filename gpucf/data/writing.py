@@ -20,14 +20,14 @@ def _row_group(ratings: Ratings, start: int) -> pa.Table:
         "item": ratings.items.take_arrow(matrix.columns[run]),
     }
     if ratings.has_values:
-        columns["rating"] = to_arrow(matrix.values[run])
+        columns["count" if ratings.has_counts else "rating"] = to_arrow(matrix.values[run])
     if ratings.timestamps is not None:
         columns["timestamp"] = to_arrow(ratings.timestamps[run])
     return pa.Table.from_arrays(list(columns.values()), list(columns))
 
 
 def write_parquet(ratings: Ratings, path: PathLike) -> None:
-    """Columns user, item and, where there are any, rating and timestamp; ordered by user."""
+    """Columns user, item and, where there are any, rating (or count) and timestamp; by user."""
     group = _row_group(ratings, 0)
     with (
         replacing(path) as file,

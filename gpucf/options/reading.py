@@ -2,12 +2,14 @@
 
 import codecs
 import dataclasses
+import math
 import numbers
 from typing import Any
 
 from gpucf.options.declare import SWITCH, Options, Rule, one_of, option
 
 Columns = tuple[str | int, ...]
+Missing = float | str | None  # the code for "not rated", "none", or not stated
 
 
 def _listed(value: Any) -> Columns:
@@ -32,6 +34,14 @@ def _is_encoding(value: Any) -> bool:
         return False
 
 
+def _is_code(value: Any) -> bool:
+    if isinstance(value, str):
+        return value == "none"
+    return (
+        isinstance(value, numbers.Real) and not isinstance(value, bool) and math.fabs(value) < 3e38
+    )
+
+
 def _separator(value: str) -> str:
     return {"tab": "\t", "\\t": "\t", "space": " "}.get(value, value)
 
@@ -42,7 +52,14 @@ COLUMNS = Rule(
     normalise=_listed,
     metavar="USER,ITEM,RATING[,TIME]",
 )
-DUPLICATES = one_of("latest", "mean", "sum", "error")
+DUPLICATES = one_of("auto", "latest", "mean", "sum", "error")
+MISSING = Rule(
+    'the number that stands for "not rated", such as 99, or none',
+    _is_code,
+    parse=float,
+    normalise=lambda value: value if isinstance(value, str) else float(value),
+    metavar="VALUE|none",
+)
 ENCODING = Rule(
     "the name of a text encoding, such as utf-8, utf-16 or cp1252",
     _is_encoding,
@@ -69,7 +86,14 @@ class ReadOptions(Options):
     columns: Columns | None = option(
         None, COLUMNS, "columns to read, by name or by position from 1; two mean clicks"
     )
-    duplicates: str = option("latest", DUPLICATES, "what to do with a pair that occurs twice")
+    duplicates: str = option(
+        "auto",
+        DUPLICATES,
+        "what to do with a pair that occurs twice; auto sums counts, else latest",
+    )
+    missing: Missing = option(
+        None, MISSING, 'the code for "not rated", whose rows are dropped; or none, if there is none'
+    )
     encoding: str = option("utf-8", ENCODING, "encoding of a text file")
     skip_bad_lines: bool = option(False, SWITCH, "skip and count malformed lines")
     separator: str | None = option(None, SEPARATOR, "what stands between columns")

@@ -180,7 +180,7 @@ def test_typed_names_among_spaces_and_tabs(read):
 
 
 def test_a_column_that_every_later_line_gains(read, small_blocks):
-    assert triples(read(CLEAN + lines("{u},{i},{r},9{n}", MANY), duplicates="latest")) == sorted(
+    assert triples(read(CLEAN + lines("{u},{i},{r},web", MANY), duplicates="latest")) == sorted(
         {row[:2]: row for row in ROWS + MANY}.values()
     )
 
@@ -290,11 +290,6 @@ def test_the_summary_is_one_note(read, caplog):
     for fact in ('item = "ISBN"', "6 ratings, 3 users, 5 items", "0 to 5", "1 duplicate merged"):
         assert fact in note
     assert "1 line of titles" in note and "1 line with extra columns" in note
-
-
-def test_two_spellings_of_a_number_are_pointed_out(read, caplog):
-    assert len(read(CLEAN + "1.0,99,1\n").users) == 4
-    assert '"1" and "1.0" are kept apart' in caplog.text
 
 
 @pytest.mark.parametrize("template", ["{u},{i}", "{u} {i} {r}", "{u},{i},?", "{u},{i},"])

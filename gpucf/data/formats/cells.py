@@ -18,14 +18,21 @@ OFTEN_UNQUOTED = ("\t", "|", "::")  # with these separators, a quote may be plai
 MISSING = {"NA", "N/A", "n/a", "NaN", "nan", "inf", "NULL", "null", "None", "\\N", "<NA>"}
 MISSING |= {"#N/A", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?", "#NUM!"}
 SHORTEST_CODE = 10  # among ids this long, such as UUIDs, NULL is no one's name
-EXPONENT = r"-?[0-9](\.[0-9]+)?[eE]\+[0-9]{1,2}"
-FLOAT_ID = rf"-?(0|[1-9][0-9]*)\.0+|{EXPONENT}"
+FLOAT_ID = r"-?(0|[1-9][0-9]*)\.0+|-?[0-9](\.[0-9]+)?[eE]\+[0-9]{1,2}"
 _POINT = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 _GROUPED = {
     "point": re.compile(r"[+-]?[1-9]\d{0,2}([, '\xa0\u202f]\d{3})+(\.\d*)?"),
     "comma": re.compile(r"[+-]?[1-9]\d{0,2}([. '\xa0\u202f]\d{3})+(,\d*)?"),
 }
-_DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}\b|\d{4}-\d\d-\d\dT")
+MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_DATE = re.compile(
+    r"\d{4}([-/.])\d\d?\1\d\d?(?!\d)|\d\d?([-/.])\d\d?\2(\d{4}|\d\d)\b(?!\.\d)|\d\d \d\d?, \d{4}|"
+    rf"([a-z]+,? )?(\d\d?(st|nd|rd|th)?[-/. ]*|\d{{4}}[-/ ])({MONTHS})[a-z]*[-/., ]*\d\d|"
+    rf"([a-z]+,? )?({MONTHS})[a-z]*[-/. ]+\d\d?(st|nd|rd|th)?[-/, ]+\d\d|"
+    rf"({MONTHS})[a-z]*[-/., ]+\d{{4}}$|(19|20)\d\d-[01]\d$",
+    re.I,
+)
+_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
 # What database shells and Markdown draw around a table: rules, and a count of its rows.
 _BORDER = re.compile(
     r"([-+|](?=.*--)[-+|,;:\s]*|\(\d+ rows?( affected)?\)|\d+ rows? (in set \(.*\)|selected\.))\s*"
@@ -114,6 +121,17 @@ def is_number(text: str) -> bool:
 
 def is_date(text: str) -> bool:
     return bool(_DATE.match(text))
+
+
+def is_moment(text: str) -> bool:
+    """A date, or a number that is large enough to be a timestamp."""
+    if is_date(text) or _COMPACT_DATE.fullmatch(text):
+        return True
+    return len(text) > 4 and readings(text).get("point", 0) >= 1e8
+
+
+def is_fraction(text: str) -> bool:
+    return bool(re.fullmatch(r"-?\d{1,3}[.,]\d*[1-9]0*", text))
 
 
 def rating_of(text: str, decimal: str | None, stated: bool) -> float:

@@ -20,13 +20,13 @@ from gpucf.data.formats import cells as cell
 from gpucf.data.formats.blocks import Block, not_text
 from gpucf.data.formats.jobs import Request, Tally, shown
 from gpucf.data.formats.layout import Layout
-from gpucf.data.formats.positions import is_time
 from gpucf.data.id_table import integers_if_plain
 from gpucf.data.ids import LONGEST_ID
 from gpucf.data.triples import Batch
+from gpucf.data.twins import SAVED_AS_FLOAT
 
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum|average|mean", re.I)
-_FLOAT_ID, _EXPONENT = re.compile(cell.FLOAT_ID), re.compile(cell.EXPONENT)
+_FLOAT_ID = re.compile(cell.FLOAT_ID)
 
 
 class _NotClean(Exception):
@@ -124,8 +124,8 @@ class BlockParser:
         layout = self._layout
         if ids.data.view(np.int8).min(initial=127) <= ord(" "):  # a space, or not ASCII
             column = pc.utf8_trim_whitespace(column)
-        if at in layout.floats:
-            column = pc.replace_substring_regex(column, r"^(-?(?:0|[1-9]\d{0,14}))\.0+$", r"\1")
+        if at in layout.integers and (ids.data == ord(".")).any():
+            column = pc.replace_substring_regex(column, SAVED_AS_FLOAT, r"\1")
         ids = Text.of_arrow(column)
         lengths = np.diff(ids.offsets)
         content = ids.data[ids.offsets[0] : ids.offsets[-1]]
@@ -160,42 +160,26 @@ class BlockParser:
         if at in self._layout.integers:
             if _TOTAL.fullmatch(text):
                 raise ValueError(f"{shown(text)} starts a row of totals, not a rating")
-            if (_FLOAT_ID if at in self._layout.floats else _EXPONENT).fullmatch(text):
+            if _FLOAT_ID.fullmatch(text):
                 return cell.whole_id(text, name)
         return text.replace(cell.UNIT, "::") if self._delimiter == cell.UNIT else text
 
     def _check_width(self, cells: list[str]) -> None:
-        """A line may gain columns at its end, but not in a way that could have moved a value."""
-        layout, roles = self._layout, self._roles
-        if len(cells) < self._needed:
-            count = f"{len(cells)} column{'s' * (len(cells) > 1)}"
-            line = shown(layout.separator.join(cells))
-            raise ValueError(f"{line} has {count}, where {layout.width} are expected")
-        if len(cells) <= layout.width or not any(cells[layout.width :]):
+        """A line may gain or lack columns, but not in a way that could have moved a used value."""
+        layout, count = self._layout, len(cells)
+        if count == layout.width:
             return
-        problem = f"it has {len(cells)} columns, where {layout.width} are expected"
-        if roles.value is None and layout.width == 2 and not self._request.options.columns:
-            all_numbers = all(map(cell.is_number, cells))
-            if not (self._request.pairs_only and all_numbers):
-                raise ValueError(problem)
-        if any(at in layout.integers and not cell.is_number(cells[at]) for at in range(len(cells))):
-            raise ValueError(f"{problem}; quote any text that holds the separator")
-        # In "ann Apollo 13 5", a space within a name has moved the rating along.
-        named = not {roles.user, roles.item} <= layout.integers
-        if layout.separator == " " and named and roles.value is not None:
-            moved = cells[roles.value + len(cells) - layout.width]
-            if re.fullmatch(r"-?(\d|10)([.,]\d+)?", moved):
-                raise ValueError(f"{problem}; quote any text that holds a space")
-        if layout.separator == "," and roles.value is not None:
-            rating = ",".join(cells[roles.value : roles.value + 2])
-            if re.fullmatch(r"-?\d+,(5|50|25|75|0\d\d)", rating):
-                raise ValueError(f"{problem}, and {rating} may be one number")
-            if re.fullmatch(r"0\d\d", cells[roles.value]):
-                raise ValueError(f"{problem}; quote any text that holds the separator")
-        if roles.time is not None:
-            moved = cells[roles.time + len(cells) - layout.width]
-            if cells[roles.time] and is_time([moved]) and not is_time([cells[roles.time]]):
-                raise ValueError(f"{problem}, and a value before its time seems cut in two")
+        if count >= self._needed and layout.shape and not layout.shape.may_have_moved(cells):
+            return
+        expected = f"{count} column{'' if count == 1 else 's'}, where {layout.width} are expected"
+        if count < layout.width:
+            raise ValueError(f"{shown(layout.separator.join(cells))} has {expected}")
+        if layout.shape or any(cells[layout.width :]):
+            mark = "a space" if layout.separator == " " else "the separator"
+            raise ValueError(
+                f"it has {expected}, as if a value were cut in two; two cells may be one number, "
+                f"or a text that holds {mark} and needs quotes"
+            )
 
     def _is_not_data(self, cells: list[str]) -> bool:
         layout = self._layout
@@ -215,8 +199,7 @@ class BlockParser:
                 if not cells[0].isdecimal() and self._is_not_data(cells):
                     tally.not_data += 1
                     continue
-                if len(cells) != layout.width or len(cells) < self._needed:
-                    self._check_width(cells)
+                self._check_width(cells)
                 user = self._id(cells[roles.user], roles.user, "user id")
                 item = self._id(cells[roles.item], roles.item, "item id")
                 if roles.value is not None:

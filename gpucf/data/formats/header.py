@@ -13,12 +13,8 @@ from gpucf.data.formats.sample import (
     numeric_columns,
     usual_width,
 )
-from gpucf.data.roles import (
-    find_name,
-    is_position,
-    refuse_wide,
-    roles_named,
-)
+from gpucf.data.names import find_name, is_position, roles_named
+from gpucf.data.roles import refuse_wide
 from gpucf.errors import DataError
 
 # A rating typed with another separator than the rest is a bad line, not a title.

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from gpucf.data.hints import NO_HINTS, Hints
 from gpucf.data.triples import Batch
 from gpucf.errors import DataError
 from gpucf.options.reading import ReadOptions
@@ -13,6 +14,7 @@ class Tally:
     """What one job met. `first_bad` is lazy, since finding a line's number can mean a scan."""
 
     form: str = ""  # the format and the columns chosen
+    hints: Hints = NO_HINTS
     rows: int = 0
     bad: int = 0
     first_bad: Callable[[], str] | None = None

@@ -5,14 +5,16 @@ Nothing learnt here is trusted later: a line that does not fit is kept whole or 
 
 import re
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate, islice
 
 from gpucf.data.formats.cells import FLOAT_ID, SHORTEST_CODE, readings
 from gpucf.data.formats.header import find_header, uncommented
 from gpucf.data.formats.jobs import Request, shown
-from gpucf.data.formats.positions import counts_up, is_time, roles_by_position
+from gpucf.data.formats.positions import counts_up, refuse_lists, roles_by_position
 from gpucf.data.formats.sample import (
     REMARK,
+    SAMPLE,
     Rows,
     column_of,
     mostly,
@@ -20,16 +22,12 @@ from gpucf.data.formats.sample import (
     usual_width,
 )
 from gpucf.data.formats.separator import SEPARATORS, find_separator
-from gpucf.data.roles import (
-    ASK,
-    Roles,
-    is_unnamed,
-    roles_as_given,
-    roles_by_name,
-)
+from gpucf.data.formats.widths import Shape
+from gpucf.data.names import is_unnamed
+from gpucf.data.roles import ASK, Roles, roles_as_given, roles_by_name
 from gpucf.errors import DataError
 
-SAMPLE = 200
+_LIST_OF_IDS = re.compile(r"\[?\d+([ ,;|]+\d+)+\]?")
 
 
 @dataclass(frozen=True)
@@ -42,8 +40,8 @@ class Layout:
     names: tuple[str, ...] | None = None
     decimal: str | None = None
     integers: frozenset[int] = frozenset()  # columns that hold whole numbers
-    floats: frozenset[int] = frozenset()  # those that write them all as 42.0
     codes: frozenset[int] = frozenset()  # columns of long ids of one length
+    shape: Shape | None = None  # without one, every line must have `width` columns
     label: str = ""
 
     def describe(self) -> str:
@@ -82,23 +80,22 @@ def _width_of(rows: Rows) -> int:
 
 def _find_roles(name: str, data: Rows, names: tuple[str, ...] | None, request: Request) -> Roles:
     columns, pairs_only = request.options.columns, request.pairs_only
+    cells = partial(column_of, data)
     if columns:
         width = max(usual_width(data), len(names or ()))
-        roles = roles_as_given(name, columns, names, width, pairs_only)
-        if not names and len(columns) == 3 and roles == Roles(0, 1, 2):
-            roles = replace(roles, time=3 if is_time(column_of(data, 3)) else None)
+        roles = roles_as_given(name, columns, names, width, cells, pairs_only)
     elif names is None or all(map(is_unnamed, filter(None, names))):
         index = int(names is not None and not names[0])  # a first column with no name
         rows = [row[index:] for row in data]
         found = roles_by_position(name, rows, _width_of(data) - index, pairs_only)
         value, time = (None if at is None else at + index for at in (found.value, found.time))
-        roles = Roles(found.user + index, found.item + index, value, time)
+        roles = Roles(found.user + index, found.item + index, value, time, hints=found.hints)
     else:
-        roles = roles_by_name(name, names, pairs_only)
+        roles = roles_by_name(name, names, cells, pairs_only)
+    if not columns and mostly(_LIST_OF_IDS.fullmatch, cells(roles.item), 0.5):
+        raise refuse_lists(name)
     if roles.time is not None and all(len(row) <= roles.time for row in data):
         return replace(roles, time=None, clock=None)
-    if roles.clock is not None and not any(":" in cell for cell in column_of(data, roles.clock)):
-        return replace(roles, clock=None)
     return roles
 
 
@@ -136,16 +133,19 @@ def find_layout(name: str, lines: list[str], request: Request) -> Layout | None:
     roles = _find_roles(name, data, names, request)
     ratings = [] if roles.value is None else column_of(data, roles.value)
     ids = {at: column_of(data, at) for at in {0, roles.user, roles.item}}
-    whole, floated = re.compile(rf"-?\d+|{FLOAT_ID}").fullmatch, re.compile(FLOAT_ID).fullmatch
+    whole = re.compile(rf"-?\d+|{FLOAT_ID}").fullmatch
+    last = max(roles.positions())
+    width = max(len(names) if names else _width_of(data), last + 1)
     return Layout(
         separator,
-        len(names) if names else max(_width_of(data), max(roles.positions()) + 1),
+        width,
         roles,
         first_line=numbers[start],
         titles=start - (header is not None),
         names=names,
         decimal=options.decimal or _find_decimal(name, ratings, separator),
-        integers=frozenset(at for at, cells in ids.items() if mostly(whole, cells)),
-        floats=frozenset(at for at, cells in ids.items() if mostly(floated, cells, 1)),
+        # Ids that start out empty are most often numbers, which pandas then writes as 42.0.
+        integers=frozenset(at for at, cells in ids.items() if not cells or mostly(whole, cells)),
         codes=frozenset(at for at, cells in ids.items() if _are_codes(cells)),
+        shape=Shape.of(data, last, width),
     )

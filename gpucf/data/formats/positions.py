@@ -1,22 +1,48 @@
 """Takes unnamed columns as user, item, rating and time, unless their cells say otherwise."""
 
 import re
+from functools import partial
 
-from gpucf.data.formats.cells import MISSING, TRUTH, is_date, is_number, readings
+from gpucf.data.formats.cells import (
+    MISSING,
+    TRUTH,
+    is_date,
+    is_fraction,
+    is_moment,
+    is_number,
+    readings,
+)
 from gpucf.data.formats.jobs import shown
 from gpucf.data.formats.sample import Rows, column_of, mostly
-from gpucf.data.roles import ASK, Roles, refuse_wide
+from gpucf.data.roles import ASK, Roles, refuse_wide, with_time
 from gpucf.errors import DataError
 
 _LARGEST_SCALE = 100  # a larger number may be a count, but also an id
-_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
 _ASIN, _REVIEWER = re.compile(r"B0[0-9A-Z]{8}|\d{9}[\dX]"), re.compile(r"A[0-9A-Z]{9,27}")
 
 
 def is_time(cells: list[str]) -> bool:
-    return mostly(_COMPACT_DATE.fullmatch, cells) or mostly(
-        lambda cell: is_date(cell) or readings(cell).get("point", 0) >= 1e8, cells
+    return mostly(is_moment, cells)
+
+
+def refuse_lists(name: str) -> DataError:
+    return DataError(
+        f"{name} looks like lists: on each line a user, and then all of their items. gpucf reads "
+        "one user and one item a line, so give each item a line of its own. If these are no "
+        "lists, name the columns with --columns USER,ITEM,RATING."
     )
+
+
+def _are_lists(rows: Rows) -> bool:
+    """Whether each user has one line, and the lines vary in length and hold nothing but ids."""
+    rows = [[cell for cell in row if cell] for row in rows]
+    widths, third = set(map(len, rows)), column_of(rows, 2)
+    if len(widths) < 2 or len({row[0] for row in rows}) < len(rows):
+        return False
+    cells = [cell for row in rows for cell in row[1:50]]
+    if len(set(map(is_number, cells))) > 1 or any(is_fraction(c) or is_moment(c) for c in cells):
+        return False
+    return len(widths) > 2 or not all(cell.isdecimal() and float(cell) <= 10 for cell in third)
 
 
 def counts_up(cells: list[str]) -> bool:
@@ -36,6 +62,8 @@ def roles_by_position(name: str, rows: Rows, width: int, pairs_only: bool) -> Ro
     def unclear(reason: str) -> DataError:
         return DataError(f"{name} has no header, and {reason}. {ASK}")
 
+    if _are_lists(rows):
+        raise refuse_lists(name)
     timed = width >= 4 and is_time(fourth)
     if width >= 4 and not timed:
         rest = [cell for row in rows[:20] for cell in row[1:50] if cell and cell not in MISSING]
@@ -48,7 +76,7 @@ def roles_by_position(name: str, rows: Rows, width: int, pairs_only: bool) -> Ro
             if not timed or counts_up(first):
                 raise unclear(f"its {width} columns could be in any order, or be a wide matrix")
     for at, cells in enumerate((first, second)):
-        fractions = [cell for cell in cells if re.fullmatch(r"-?\d{1,3}[.,]\d*[1-9]0*", cell)]
+        fractions = list(filter(is_fraction, cells))
         if (fractions and mostly(is_number, cells, 1)) or mostly(is_date, cells):
             raise unclear(f"column {at + 1} holds {shown((fractions or cells)[0])}, unlike an id")
     if mostly(_ASIN.fullmatch, first) and mostly(_REVIEWER.fullmatch, second):
@@ -72,4 +100,6 @@ def roles_by_position(name: str, rows: Rows, width: int, pairs_only: bool) -> Ro
             raise unclear("column 1 numbers the rows, unlike a user")
         if width > 3 + timed:
             raise unclear(f"column 3 of {width} holds {shown(large[0])}, which may be an id")
-    return Roles(0, 1, 2, 3 if timed else None)
+    if timed:
+        return Roles(0, 1, 2, 3)
+    return with_time(name, Roles(0, 1, 2), [""] * width, partial(column_of, rows))

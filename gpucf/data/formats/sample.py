@@ -2,16 +2,24 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from gpucf.data.formats.cells import MISSING, is_number, records
 
+SAMPLE = 200  # rows
+A_DATE = "1970-01-01"  # stands for typed dates, which need a time zone database to be spelled
 REMARK = re.compile(r"\ufeff?(#(?!N/A|[A-Z/0]+[!?])|%|//|```)")  # but no spreadsheet's error
 Rows = list[list[str]]
 
 
 def column_of(rows: Rows, at: int) -> list[str]:
     return [row[at] for row in rows if at < len(row) and row[at] and row[at] not in MISSING]
+
+
+def as_cells(values: Iterable[Any]) -> list[str]:
+    """The values of a table's column, as `column_of` would give them from a text file."""
+    return column_of([[str(value)] for value in values if str(value) != "NaT"], 0)
 
 
 def mostly(test: Callable[[str], object], cells: list[str], share: float = 0.7) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from gpucf.data.formats.cells import is_number
 from gpucf.data.formats.jobs import shown
 from gpucf.data.formats.sample import REMARK, body_of, numeric_columns, rows_of, usual_width
-from gpucf.data.roles import roles_named
+from gpucf.data.names import roles_named
 from gpucf.errors import DataError
 
 # Of two that fit equally well, the earlier is less likely to occur within a cell.

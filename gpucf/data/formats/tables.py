@@ -1,8 +1,8 @@
 """Turns Parquet, Arrow and NumPy files into jobs."""
 
 import zipfile
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from tokenize import TokenError
 from typing import Any
 
@@ -12,6 +12,7 @@ import pyarrow as pa
 from gpucf.data.arrays import Text, flags_from_arrow, from_arrow, to_arrow
 from gpucf.data.columns import as_ids, as_times, as_values, is_text, number_or_nan
 from gpucf.data.formats.jobs import Job, Request, Span, Tally
+from gpucf.data.formats.sample import A_DATE, SAMPLE, as_cells
 from gpucf.data.ids import LONGEST_ID, PIECE
 from gpucf.data.roles import Roles, table_roles
 from gpucf.data.sources import Opened, Source, failures_named
@@ -23,9 +24,23 @@ _MORE_MEMORY = "Use a machine with more memory."
 
 
 class _Table:
-    def __init__(self, name: str, kind: str, names: Sequence[str], request: Request) -> None:
+    def __init__(
+        self,
+        name: str,
+        kind: str,
+        names: Sequence[str],
+        head: Callable[[str], Any],
+        request: Request,
+    ) -> None:
+        """`head` gives the start of the column of a name, and is called only where needed."""
+
+        @cache
+        def cells(at: int) -> list[str]:
+            column = head(names[at])[:SAMPLE] if list(names).count(names[at]) == 1 else []
+            return _first_cells(column)
+
         self.name, self._request = name, request
-        self.roles = table_roles(name, names, request.options.columns, request.pairs_only)
+        self.roles = table_roles(name, names, cells, request.options.columns, request.pairs_only)
         self.names = [names[at] for at in self.roles.positions()]
         self._form = f"{kind}; {self.roles.describe(names)}"
         if any(list(names).count(chosen) > 1 for chosen in self.names):
@@ -33,7 +48,7 @@ class _Table:
 
     def batches(self, parts: Any, first_row: int, tally: Tally) -> Iterator[Batch]:
         """Each of `parts` maps the chosen names to columns."""
-        tally.form, tally.first_row = self._form, first_row
+        tally.form, tally.hints, tally.first_row = self._form, self.roles.hints, first_row
         with failures_named(self.name):
             for part in parts:
                 columns = [part[name] for name in self.names]
@@ -53,6 +68,17 @@ class _Table:
         tally.bad += int(bad.sum())
         tally.first_bad = tally.first_bad or (lambda: f"{place}: a value is missing or not finite")
         return [c[~bad] if isinstance(c, np.ndarray) else c.filter(to_arrow(~bad)) for c in columns]
+
+
+def _first_cells(column: Any) -> list[str]:
+    if not isinstance(column, pa.Array):
+        return as_cells(column)
+    if pa.types.is_timestamp(column.type):
+        return [A_DATE]
+    try:
+        return as_cells(column.cast(pa.string()).to_pylist())
+    except pa.ArrowException:  # lists, or bytes that are no text
+        return []
 
 
 def _batch(columns: list[Any], roles: Roles) -> Batch:
@@ -101,9 +127,14 @@ def parquet_jobs(source: Source, file: Opened, span: Span, request: Request) -> 
 
     reopen = _opener(source, file)
     with reopen() as content:
-        whole = ParquetFile(content)
+        whole = ParquetFile(content, buffer_size=1 << 16, pre_buffer=False)
         metadata, names = whole.metadata, whole.schema_arrow.names
-    table = _Table(source.name, "Parquet", names, request)
+
+        def head(name: str) -> Any:
+            parts = whole.iter_batches(SAMPLE, columns=[name], use_threads=False)
+            return next((part[name] for part in parts), [])
+
+        table = _Table(source.name, "Parquet", names, head, request)
 
     def run(group: int, first_row: int, tally: Tally) -> Iterator[Batch]:
         with failures_named(source.name), reopen() as content:
@@ -122,7 +153,14 @@ def parquet_jobs(source: Source, file: Opened, span: Span, request: Request) -> 
 def arrow_jobs(source: Source, file: Opened, span: Span, request: Request) -> Iterator[Job]:
     with _opener(source, file)() as content:
         reader = pa.ipc.open_file(content)
-        table = _Table(source.name, "Arrow", reader.schema.names, request)
+
+        def head(name: str) -> Any:
+            parts = map(reader.get_batch, range(reader.num_record_batches))
+            column = next((part[name] for part in parts if len(part)), pa.nulls(0))
+            column.validate(full=True)
+            return column
+
+        table = _Table(source.name, "Arrow", reader.schema.names, head, request)
         first_row = 0
         for at in range(reader.num_record_batches):
             part = reader.get_batch(at)
@@ -164,7 +202,8 @@ def npz_jobs(source: Source, file: Opened, span: Span, request: Request) -> Iter
             f"{name} holds neither a SciPy sparse matrix nor columns of equal length. "
             "Is it a model, or a dense (wide) matrix?"
         )
-    table = _Table(name, "sparse matrix" if is_sparse else "NumPy arrays", list(arrays), request)
+    kind = "sparse matrix" if is_sparse else "NumPy arrays"
+    table = _Table(name, kind, list(arrays), arrays.__getitem__, request)
     for start in range(0, shape[0], PIECE):
         if _owned(span, source, start, shape[0]):
             part = {key: array[start : start + PIECE] for key, array in arrays.items()}

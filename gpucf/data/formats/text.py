@@ -14,7 +14,8 @@ from gpucf.data.formats.cells import split_lines
 from gpucf.data.formats.delimited import BlockParser
 from gpucf.data.formats.grouped import Ungrouper, grouped_layout
 from gpucf.data.formats.jobs import Job, Request, Span, Tally
-from gpucf.data.formats.layout import SAMPLE, Layout, find_layout
+from gpucf.data.formats.layout import Layout, find_layout
+from gpucf.data.formats.sample import SAMPLE
 from gpucf.data.id_table import integers_if_plain
 from gpucf.data.roles import Roles
 from gpucf.data.sources import Opened, Source
@@ -52,7 +53,7 @@ def text_jobs(source: Source, file: Opened, span: Span, request: Request) -> Ite
 
     def run(block: Block, titles: int, tally: Tally) -> Iterator[Batch]:
         batch = parser.parse(block, tally)
-        tally.form, tally.rows = form, len(batch.users)
+        tally.form, tally.hints, tally.rows = form, layout.roles.hints, len(batch.users)
         tally.not_data += titles
         yield _with_mirror_image(name, batch) if mirrored else batch
 

@@ -2,19 +2,22 @@
 
 import dataclasses
 import zlib
+from functools import partial
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from gpucf.comm.protocol import Communicator
 from gpucf.comm.team import gather_values
-from gpucf.data.ratings import Ratings, describe_merged
-from gpucf.data.reading import log_summary
+from gpucf.data.hints import Hints
+from gpucf.data.ratings import Ratings, describe_merged, merge_rule
+from gpucf.data.reading import count_unknown_times, log_summary
+from gpucf.data.review import reviewed
 from gpucf.data.scanning import Report, read_share
 from gpucf.data.shards.routing import Ownership, Shard, route
 from gpucf.data.sources import Source, unchanged_sources
 from gpucf.data.triples import Triples
 from gpucf.errors import DataError
-from gpucf.options.reading import ReadOptions
+from gpucf.options.reading import Missing, ReadOptions
 
 
 class Share(NamedTuple):
@@ -22,6 +25,7 @@ class Share(NamedTuple):
 
     triples: Triples
     report: Report  # of all ranks
+    missing: Missing
 
 
 def read_own_share(source: Any, options: ReadOptions, comm: Communicator, threads: int) -> Share:
@@ -31,13 +35,17 @@ def read_own_share(source: Any, options: ReadOptions, comm: Communicator, thread
         _require_same_files(sources, comm)
         _require_standard_input_first(sources)
         triples, report = read_share(sources, options, threads, comm.rank, comm.size)
-    first, *rest = (
-        Report(*(tuple(value) if isinstance(value, list) else value for value in values))  # type: ignore[arg-type]
-        for values in gather_values(comm, dataclasses.astuple(report))
-    )
+    first, *rest = map(_report_of, gather_values(comm, dataclasses.astuple(report)))
     report = sum(rest, first)
     report.require_rows()
-    return Share(triples, report)
+    return Share(triples, report, options.missing)
+
+
+def _report_of(sent: list[Any]) -> Report:
+    """JSON has made lists of its tuples."""
+    values: list[Any] = [tuple(value) if isinstance(value, list) else value for value in sent]
+    report = Report(*values)
+    return dataclasses.replace(report, hints=Hints(*report.hints))
 
 
 def _require_standard_input_first(sources: list[Source]) -> None:
@@ -75,14 +83,21 @@ def settle(
 ) -> Shard:
     """Collective. Route and merge `share`, which is used up, and log what was read."""
     triples, ownership, users = route(share.triples, comm, threads, ownership)
-    ratings = Ratings.from_triples(triples, duplicates, threads)
+    report = share.report
+    ratings = Ratings.from_triples(triples, duplicates, threads, report.hints)
     values, has_times = ratings.matrix.values, ratings.timestamps is not None
     extremes = [float(values.min()), float(values.max())] if len(values) else []
-    facts = gather_values(comm, [len(ratings), extremes, ratings.has_values, has_times])
-    counts, ranges, have_values, have_times = zip(*facts, strict=True)
+    facts = [len(ratings), extremes, ratings.has_values, ratings.has_counts, has_times]
+    sizes, ranges, have_values, have_counts, have_times = zip(
+        *gather_values(comm, facts), strict=True
+    )
     ends = [end for own in ranges for end in own]
     span = (min(ends), max(ends)) if any(have_values) else None
-    merged = describe_merged(share.report.rows - sum(counts), duplicates, any(have_times))
-    log_summary(share.report, sum(counts), users, ratings.items, span, merged)
-    # Summed clicks become values, perhaps on one rank only.
-    return Shard(dataclasses.replace(ratings, has_values=any(have_values)), ownership)
+    rule = merge_rule(duplicates, report.hints)
+    merged = describe_merged(report.rows - sum(sizes), rule, any(have_times))
+    unknown_times = sum(gather_values(comm, count_unknown_times(ratings)))
+    log_summary(report, sum(sizes), users, ratings.items, span, merged, unknown_times)
+    # Summed clicks become counts, perhaps on one rank only.
+    ratings = dataclasses.replace(ratings, has_values=any(have_values), has_counts=any(have_counts))
+    gather = partial(gather_values, comm)
+    return Shard(reviewed(ratings, report.hints, share.missing, report.source, gather), ownership)

@@ -17,6 +17,7 @@ from gpucf.data.matrix import RatingMatrix, balanced_cuts, offsets_of
 from gpucf.data.ratings import Ratings
 from gpucf.data.shards.post import Post
 from gpucf.data.triples import Triples
+from gpucf.data.twins import merge_twins
 from gpucf.errors import DataError
 
 _NO_IDS = IdMap(np.empty(0, np.int64))
@@ -97,17 +98,26 @@ def route(
         raise DataError(
             "Some ranks have ratings and others only clicks. Give all of them one kind."
         )
-    users, items = united(triples.users, comm), united(triples.items, comm)
-    user_rows, item_rows = _rows_in(users, triples.users), _rows_in(items, triples.items)
+    users, user_rows = _shared_ids(triples.users, comm)
+    items, item_rows = _shared_ids(triples.items, comm)
     if ownership is None:
         totals = np.zeros(len(users), np.int64)
-        totals[user_rows] = _user_counts(triples)
+        np.add.at(totals, user_rows, _user_counts(triples))
         ownership = Ownership.balanced(users, offsets_of(comm.allreduce(totals).wait()), comm.size)
     owners = ownership.owners(users)
     post = Post(comm, owners, user_rows, item_rows, any(have_values), any(have_times))
     pieces, count = post.deliver(triples.pieces, max(piece_counts), threads)
     own = some_ids(users, np.flatnonzero(owners == comm.rank))
     return Triples(own, items, pieces, count, any(have_values)), ownership, users
+
+
+def _shared_ids(own: IdMap, comm: Communicator) -> tuple[IdMap, np.ndarray]:
+    """Collective. The ids of all ranks, and the row among them of each of `own`."""
+    whole = united(own, comm)
+    rows = _rows_in(whole, own)
+    if merged := merge_twins(whole):
+        return merged[0], merged[1][rows]
+    return whole, rows
 
 
 def _user_counts(triples: Triples) -> np.ndarray:

@@ -1,0 +1,125 @@
+"""Judges what only the whole of the data can show: codes for "not rated", and whose dates are."""
+
+import dataclasses
+import logging
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpucf.data.hints import Hints
+from gpucf.errors import DataError
+from gpucf.options.reading import Missing
+
+if TYPE_CHECKING:
+    from gpucf.data.ratings import Ratings
+
+logger = logging.getLogger("gpucf")
+Gather = Callable[[Any], list[Any]]  # gives every rank's JSON value, by rank
+_SAMPLE = 20_000
+_COMMON_SHARE, _COMMON_COUNT = 0.01, 5
+
+
+def reviewed(
+    ratings: "Ratings",
+    hints: Hints,
+    missing: Missing,
+    name: str,
+    gather: Gather = lambda value: [value],
+) -> "Ratings":
+    """Refuses a likely code for "not rated", and drops dates that are no times of rating.
+
+    With several ranks, `ratings` are those of one rank's users, and the call is collective.
+    """
+    if missing is None and ratings.has_values and not ratings.has_counts:
+        _refuse_code(name, *_sample(ratings, gather))
+    if hints.time_is_guess and (owner := _owner_of_dates(ratings, gather)):
+        logger.info("%s: each %s has one date, so the dates are not kept as times.", name, owner)
+        return dataclasses.replace(ratings, timestamps=None)
+    return ratings
+
+
+def _sample(ratings: "Ratings", gather: Gather) -> list[np.ndarray]:
+    """A number for the user, the item's row and the value, of some ratings from every rank."""
+    matrix, total = ratings.matrix, sum(gather(len(ratings)))
+    chosen = np.arange(min(len(matrix), _SAMPLE))
+    if total > _SAMPLE:
+        chosen = np.random.default_rng(0).choice(len(matrix), _SAMPLE * len(matrix) // total)
+    users = matrix.offsets.searchsorted(chosen, "right")
+    own = [column.tolist() for column in (users, matrix.columns[chosen], matrix.values[chosen])]
+    users_by_rank, items, values = zip(*gather(own), strict=True)
+    numbered = [np.array(rows, int) + (rank << 32) for rank, rows in enumerate(users_by_rank)]
+    return [np.concatenate(column) for column in (numbered, items, values)]
+
+
+def _refuse_code(name: str, users: np.ndarray, items: np.ndarray, values: np.ndarray) -> None:
+    levels, counts = np.unique(values, return_counts=True)
+    for code in levels[counts >= max(_COMMON_SHARE * len(values), _COMMON_COUNT)]:
+        has_code = values == code
+        scale = _scale_apart_from(code, values[~has_code])
+        # One dear item, or one lavish user, explains a value far from the rest.
+        if scale and _is_spread(items, has_code) and _is_spread(users, has_code):
+            raise DataError(
+                f"{name}: {has_code.mean():.0%} of the values are {code:.7g}, far from the others, "
+                f'which run from {scale[0]:.7g} to {scale[1]:.7g}. If it means "not rated", set '
+                f"missing (--missing) to {code:.7g}. If it is a rating, pass --missing none."
+            )
+
+
+def _scale_apart_from(code: float, others: np.ndarray) -> tuple[float, float] | None:
+    """The ends of the scale that `others` are on, if a gap lies between it and `code`."""
+    ordered = np.sort(others)
+    outliers = len(ordered) // 200
+    scale = np.unique(ordered[outliers : len(ordered) - outliers])
+    if len(scale) < 3:
+        return None
+    low, high, step = scale[0], scale[-1], np.diff(scale).max()
+    gap = np.abs(ordered - code).min()
+    if code < 0 < low:
+        is_apart = gap > 1.5 * step
+    else:
+        # A small file may well lack one level of its scale. No one codes "not rated" as a low 1.
+        is_apart = (code > high or code <= 0) and gap > max(2.5 * step, (high - low) / 10)
+    return (low, high) if is_apart else None
+
+
+def _is_spread(rows: np.ndarray, flags: np.ndarray) -> bool:
+    return len(np.unique(rows[flags])) >= min(len(np.unique(rows)), 3)
+
+
+def _owner_of_dates(ratings: "Ratings", gather: Gather) -> str | None:
+    """The word "item" or "user", if the dates vary between those and never within one."""
+    times = np.empty(0) if ratings.timestamps is None else ratings.timestamps
+    matrix, start = ratings.matrix, np.arange(min(len(times), _SAMPLE))
+    sides: dict[str, tuple[np.ndarray, Callable[[], np.ndarray]]] = {
+        "item": (matrix.columns[start], lambda: matrix.columns),
+        "user": (matrix.offsets.searchsorted(start, "right"), ratings.user_rows),
+    }
+    for side, (first_rows, all_rows) in sides.items():
+        # Real times vary within the first ratings, which saves a pass over them all.
+        if not all(gather(_date_of_each(first_rows, times[start]) is not None)):
+            continue
+        own = _date_of_each(all_rows(), times)
+        found = gather(None if own is None else [column.tolist() for column in own])
+        if None in found:
+            continue
+        rows, dates, counts = (np.concatenate(column) for column in zip(*found, strict=True))
+        if side == "item":  # every rank has the same items, and users of its own
+            if (merged := _date_of_each(rows.astype(int), dates)) is None:
+                continue
+            counts = np.bincount(rows.astype(int), counts)[merged[0]]
+            dates = merged[1]
+        if len(np.unique(dates[counts > 1])) > 1:
+            return side
+    return None
+
+
+def _date_of_each(rows: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, ...] | None:
+    """The distinct `rows`, with the one time and the count of each. None if one has two times."""
+    counts = np.bincount(rows)
+    dates = np.empty(len(counts))
+    dates[rows] = times
+    if not np.array_equal(dates[rows], times, equal_nan=True):
+        return None
+    distinct = np.flatnonzero(counts)
+    return distinct, dates[distinct], counts[distinct]
