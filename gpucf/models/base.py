@@ -172,7 +172,8 @@ class Model(TrainingOptions, RunOptions, ABC):
         items = given_ids(items, "item id")
         if not len(items) and not (values is not None and np.size(values)):
             return self._recommender().general(_length(n), allow, deny)
-        ratings = Ratings.from_arrays(np.zeros(len(items), int), items, values, threads=1)
+        users = np.zeros(len(items), int)
+        ratings = Ratings.from_arrays(users, items, values, missing="none", threads=1)
         return self._visited(ratings, anonymous=True).recommend(0, n, allow=allow, deny=deny)
 
     def similar_items(
