@@ -21,7 +21,7 @@ _KINDS = {
 # Other spellings that have only one meaning, each rewritten towards ISO 8601.
 _REWRITES = [
     (r"^(\d{5,}),(\d+)$", r"\1.\2"),  # a spreadsheet's day number, with a decimal comma
-    (r"^(\d{1,3})[,. ](\d{3})[,. ](\d{3})(?:[,. ](\d{3}))?$", r"\1\2\3\4"),  # thousands marks
+    (r"^(\d{1,3})[,.\pZ](\d{3})[,.\pZ](\d{3})(?:[,.\pZ](\d{3}))?$", r"\1\2\3\4"),  # thousands marks
     (r"^(\d\d) (\d\d?), (\d{4})$", r"\3-\1-\2"),  # Amazon's reviewTime
     (r"^(\d{4}-\d\d)$", r"\1-01"),
     (r"^(\d{4})[/.](\d\d?)[/.](\d\d?)", r"\1-\2-\3"),

@@ -167,6 +167,7 @@ def test_two_columns_of_dates_are_asked_about_where_they_matter(load):
         ("Thu Mar 14 10:00:00 -0700 2024", "2024-03-14T17:00"),
         ("14/Mar/2024:10:00:00 +0100", "2024-03-14T09:00"),
         ("1,710,374,400", "2024-03-14"),
+        ("1\xa0710\xa0374\xa0400", "2024-03-14"),
     ],
 )
 def test_spellings_of_a_date(read, text, meant):
