@@ -9,7 +9,7 @@ import gpucf
 from gpucf import Ratings
 from gpucf.errors import DataError
 from tests.formats.samples import HERE
-from tests.planted import write_csv
+from tests.planted import FACTORS, write_csv
 from tests.ranks.models import assert_same_model
 from tests.serving.conftest import KINDS, RATED, held_out, ratings_of, table, trained, triples
 
@@ -210,3 +210,11 @@ def test_an_update_that_turns_ids_into_text_says_so(caplog):
     assert "A new item id is not a plain integer" in caplog.text
     assert "A new user id" not in caplog.text
     assert isinstance(model.recommend(3)[0][0], str)
+
+
+@pytest.mark.parametrize("options", [{"biases": False}, {"loss": "kl"}])
+def test_a_stranger_starts_as_a_typical_user_where_the_factors_carry_the_mean(options):
+    model = gpucf.FPSGD(factors=FACTORS, epochs=20, device="cpu", **options).fit(ratings_of())
+    listed = model.recommend_from([4, 9], [5, 1])
+    expected = model.update(Ratings.from_arrays([5000] * 2, [4, 9], [5, 1])).recommend(5000)
+    np.testing.assert_equal(listed, expected)

@@ -100,7 +100,7 @@ def visited(model: "Model", ratings: Ratings, anonymous: bool = False) -> Knowle
         np.subtract.at(new.user_counts, given.users[given.is_counted], 1)
         pairs = Pairs(given.users, given.items, given.values)
         usable, repeated = old.item_counts[pairs.items] > 0, given.flags & RATED_AGAIN > 0
-    _learn(model._knowing(new), "user", pairs, usable, repeated)
+    _learn(model, new, "user", pairs, usable, repeated)
     if old.seen is None and (old_users >= 0).any():
         return new
     lists = seen.merged(old.seen or ItemLists.empty(0), old_users, None, keys)
@@ -150,9 +150,9 @@ def _learn_in_rounds(model: "Model", given: UpdateLog, chosen: np.ndarray) -> np
     for _ in range(MOST_ROUNDS):
         # An item moves only while it is unknown. A user's rating of it then teaches the item.
         for_users = waiting & (item_counts[pairs.items] > 0)
-        _learn(model, "user", pairs, for_users, repeated)
+        _learn(model, model.knowledge, "user", pairs, for_users, repeated)
         for_items = waiting & ~for_users & (user_counts[pairs.users] > 0)
-        _learn(model, "item", pairs, for_items, repeated)
+        _learn(model, model.knowledge, "item", pairs, for_items, repeated)
         np.add.at(item_counts, pairs.items[for_users & ~repeated], 1)
         np.add.at(user_counts, pairs.users[for_items], 1)
         waiting &= ~(for_users | for_items)
@@ -207,12 +207,17 @@ def _with_items(old: Knowledge, items: IdMap) -> Knowledge:
 
 
 def _learn(
-    model: "Model", side: Side, pairs: Pairs, chosen: np.ndarray, repeated: np.ndarray
+    model: "Model",
+    knowledge: Knowledge,
+    side: Side,
+    pairs: Pairs,
+    chosen: np.ndarray,
+    repeated: np.ndarray,
 ) -> None:
-    """Move one side's rows, in place, by the `chosen` ratings."""
+    """Move one side's rows of `knowledge`, in place, by the `chosen` ratings."""
     if not chosen.any():
         return
-    knowledge, baseline = model.knowledge, model.knowledge.baseline
+    baseline = knowledge.baseline
     if side == "user":
         owners, others, counts = pairs.users[chosen], pairs.items[chosen], knowledge.user_counts
         biases, other_biases, shrinkage = baseline.users, baseline.items, baseline.user_shrinkage
