@@ -20,8 +20,8 @@ import gpucf
 from bench.coclustering import DIVERGENCES
 from bench.datasets import SHAPES, Dataset
 from bench.harness import seconds
-from gpucf import runtime
 from gpucf.options.running import RunOptions
+from gpucf.training.placement import pick_communicator
 
 FRACTIONS = (0.125, 0.25, 0.5, 1.0)  # of the users
 EPOCHS, TRACED = 16, 5
@@ -58,7 +58,7 @@ def _allreduce_seconds(comm: Any, size: int) -> float:
 
 
 def main(shape: str, seed: str, folder: str) -> None:
-    comm = runtime.pick_communicator(RunOptions())
+    comm = pick_communicator(RunOptions())
     triples, large = Dataset(shape, int(seed), Path(folder)).triples(), 1 << 20
     latency = _allreduce_seconds(comm, 8)
     a_byte = (_allreduce_seconds(comm, large) - latency) / large

@@ -9,7 +9,7 @@ from pyarrow import csv
 
 from gpucf import Ratings
 from gpucf.data.synthetic import Shape, synthetic_triples
-from gpucf.files import replacing
+from gpucf.io.outputs import replacing
 
 SHAPES = {
     "ml100k": Shape(610, 9_724, 100_836, 1.2, 1.5),

@@ -19,7 +19,7 @@ from pyarrow import parquet
 import gpucf
 from bench.datasets import COLUMNS, Dataset, Triples
 from bench.harness import GPUCF, Bench, run_command
-from gpucf.models.loading import model_class
+from gpucf.algorithms import model_class
 
 Result = TypeVar("Result")
 EPOCHS = 5

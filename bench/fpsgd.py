@@ -13,8 +13,9 @@ from bench import libmf
 from bench.datasets import Dataset, Triples, write_text
 from bench.harness import GPUCF, Bench, run_command
 from gpucf import FPSGD, Ratings
-from gpucf.algorithms.objectives import OBJECTIVES
-from gpucf.models.fpsgd.libmf_file import LOSS_CODES
+from gpucf.fpsgd.libmf_file import LOSS_CODES
+from gpucf.fpsgd.losses import LOSSES
+from gpucf.trained.targets import Classes, Clicks
 
 TIMED_EPOCHS = 5
 # Learning rate and L2 penalty; for gpucf also the prior.
@@ -53,10 +54,10 @@ def updates(bench: Bench) -> None:
 def losses(bench: Bench) -> None:
     for data in bench.datasets("ml10m"):
         users, items, stars = data.triples()
-        values = {"classes": np.where(stars > 3, 1, -1), "clicks": np.ones(len(stars), np.int8)}
-        for loss, objective in OBJECTIVES.items():
-            triples = users, items, values.get(objective.takes, stars)
-            ratings, text = Ratings.from_arrays(*triples), bench.scratch / f"{objective.takes}.txt"
+        values = {Classes: np.where(stars > 3, 1, -1), Clicks: np.ones(len(stars), np.int8)}
+        for loss, kind in ((name, type(loss.target)) for name, loss in LOSSES.items()):
+            triples = users, items, values.get(kind, stars)
+            ratings, text = Ratings.from_arrays(*triples), bench.scratch / f"{kind.__name__}.txt"
             for factors in bench.factors(64):
                 ours, theirs = _millions_a_second(bench, ratings, factors=factors, loss=loss), None
                 if bench.libmf:

@@ -16,8 +16,8 @@ from bench import sgd_baselines
 from bench.ccd import ccd_passes
 from bench.harness import Bench
 from gpucf import FPSGD, Ratings
-from gpucf.backends.cpu import grid
-from gpucf.backends.cpu.factors import CpuFactorKernels
+from gpucf.fpsgd.cpu import grid
+from gpucf.fpsgd.cpu.passes import CpuFactorKernels
 
 EPOCHS, GOAL_EPOCHS = 10, 7
 SGD_SETTINGS = [(0.02, 0.01), (0.04, 0.01), (0.04, 0.02)]  # rate, penalty
@@ -88,15 +88,15 @@ def _sgd_curves(
 
 
 def _ccd_curves(train: Ratings, test: Ratings, options: dict[str, Any]) -> Iterator[Curve]:
-    knowledge = FPSGD(**options, epochs=1).fit(train).knowledge
-    biases, matrix, pairs = knowledge.baseline, train.matrix, knowledge.align(test)
+    held = FPSGD(**options, epochs=1).fit(train).trained
+    biases, matrix, pairs = held.baseline, train.matrix, held.align(test)
     levels = biases.mean + biases.users[train.user_rows()] + biases.items[matrix.columns]
     residuals = csr_matrix((matrix.values - levels, matrix.columns, matrix.offsets))
     start = biases.predict(pairs.users, pairs.items, (-np.inf, np.inf))
 
     def rmse(p: np.ndarray, q: np.ndarray) -> float:
         scores = start + pairs.known * np.vecdot(p[pairs.users], q[pairs.items])
-        return float(np.sqrt(np.mean((np.clip(scores, *knowledge.span) - pairs.values) ** 2)))
+        return float(np.sqrt(np.mean((np.clip(scores, *held.span) - pairs.values) ** 2)))
 
     def passes(penalty: float, inner: int) -> Iterator[tuple[float, np.ndarray, np.ndarray]]:
         prior = ROW_PENALTY / penalty

@@ -25,9 +25,9 @@ sys.path[0] = str(ROOT)
 
 from bench.gpu.checks import CheckFailed, Checks  # noqa: E402
 from bench.gpu.timings import Timings  # noqa: E402
-from gpucf.backends.cuda import probe  # noqa: E402
+from gpucf.device.cuda import probe  # noqa: E402
 from gpucf.errors import SetupError  # noqa: E402
-from gpucf.files import replacing  # noqa: E402
+from gpucf.io.outputs import replacing  # noqa: E402
 from tests.cuda.device import emulated_cupy  # noqa: E402
 
 CHECKS = ["tests", "sanitizer", "nccl", "mpi"]

@@ -7,8 +7,8 @@ from typing import Any
 
 from bench import slow_link
 from bench.harness import Bench, run_command
+from gpucf.algorithms import ALGORITHMS
 from gpucf.comm.probe import find_mpiexec, probe_mpi
-from gpucf.options.algorithms import ALGORITHMS
 
 EPOCHS = 10
 

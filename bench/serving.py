@@ -43,8 +43,8 @@ def top(bench: Bench) -> None:
 
     data, factors = bench.datasets("ml10m")[0], bench.factors(64)[0]
     model = gpucf.load(_model_file(bench, data, factors), device="cpu", threads=bench.threads)
-    assert isinstance(model, gpucf.FPSGD) and model.knowledge.seen
-    offsets, items = model.knowledge.seen
+    assert isinstance(model, gpucf.FPSGD) and model.trained.seen
+    offsets, items = model.trained.seen
     seen = csr_matrix((np.ones(len(items), np.float32), items.astype(np.int32), offsets))
     with threadpool_limits(1):
         peer = AlternatingLeastSquares(factors=factors, num_threads=bench.threads)

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from gpucf.backends.cpu.factors import CpuBlockedRatings
-from gpucf.backends.cpu.grid import GROUP, LOOKAHEAD
-from gpucf.backends.cpu.sgd import Records, flat_rows, rates_of, walker, workspace
-from gpucf.backends.fpsgd_protocol import BlockedRatings, Pace, Side
-from gpucf.jit import scheduler
+from gpucf.fpsgd.cpu import scheduler
+from gpucf.fpsgd.cpu.grid import GROUP, LOOKAHEAD
+from gpucf.fpsgd.cpu.passes import CpuBlockedRatings
+from gpucf.fpsgd.cpu.scheduler import finish, take
+from gpucf.fpsgd.cpu.sgd import Records, flat_rows, rates_of, walker, workspace
+from gpucf.fpsgd.cpu.slopes import ONE, squared
+from gpucf.fpsgd.kernels import BlockedRatings, Embeddings, StepSizes
 from gpucf.jit.compiler import kernel
-from gpucf.jit.losses import ONE, squared
-from gpucf.jit.scheduler import finish, take
 from gpucf.jit.vectors import lane, load, store
 from gpucf.threads import run_tasks
 
@@ -37,13 +37,17 @@ class Barriers:
     def __init__(self, blocked: CpuBlockedRatings) -> None:
         self.blocked = blocked
 
-    def train(self, users: Side, items: Side, part: int, pace: Pace) -> float:
+    def train(
+        self, users: Embeddings, items: Embeddings, part: int, step_sizes: StepSizes
+    ) -> float:
         grid = self.blocked.grid
         rows, columns = len(grid.block_starts), grid.part_stripes[part]
-        whole = scheduler.plan(rows, columns, pace.key, dynamic=False)
+        whole = scheduler.plan(rows, columns, step_sizes.key, dynamic=False)
         diagonals = np.split(whole.blocks, max(rows, len(columns)))
         schedules = (whole._replace(blocks=d, control=whole.control.copy()) for d in diagonals)
-        return sum(self.blocked.follow(schedule, users, items, pace) for schedule in schedules)
+        return sum(
+            self.blocked.follow(schedule, users, items, step_sizes) for schedule in schedules
+        )
 
 
 def random_in_blocks(blocked: CpuBlockedRatings) -> CpuBlockedRatings:
@@ -82,13 +86,15 @@ class Hogwild:
         table[: self.count] = table[order]
         self.records = Records(table.reshape(-1), grid.records[order].view(np.float32))
 
-    def train(self, users: Side, items: Side, part: int, pace: Pace) -> float:
+    def train(
+        self, users: Embeddings, items: Embeddings, part: int, step_sizes: StepSizes
+    ) -> float:
         run, rest = (
             _walk_kernel(users.factors.shape[1]),
-            (flat_rows(users, items), rates_of(pace, 0)),
+            (flat_rows(users, items), rates_of(step_sizes, 0)),
         )
         pieces = np.array(list(pairwise(np.linspace(0, self.count, 65).astype(np.int64))))
-        pieces = np.random.default_rng(pace.key).permutation(pieces)
+        pieces = np.random.default_rng(step_sizes.key).permutation(pieces)
         return sum(
             run_tasks(
                 lambda ends: run(self.records, *ends, *rest, workspace()[0]), pieces, self.threads
@@ -144,11 +150,15 @@ class Scalar:
     def __init__(self, blocked: CpuBlockedRatings) -> None:
         self.grid, self.threads = blocked.grid, blocked.threads
 
-    def train(self, users: Side, items: Side, part: int, pace: Pace) -> float:
+    def train(
+        self, users: Embeddings, items: Embeddings, part: int, step_sizes: StepSizes
+    ) -> float:
         grid = self.grid
-        schedule = scheduler.plan(len(grid.block_starts), grid.part_stripes[part], pace.key, False)
+        schedule = scheduler.plan(
+            len(grid.block_starts), grid.part_stripes[part], step_sizes.key, False
+        )
         bounds = grid.user_starts, grid.item_starts, grid.block_starts
-        rest = grid.records.view(RECORD), flat_rows(users, items), rates_of(pace, 0)
+        rest = grid.records.view(RECORD), flat_rows(users, items), rates_of(step_sizes, 0)
         arguments = schedule, *bounds, *rest, users.factors.shape[1]
         return sum(
             run_tasks(lambda _: _scalar_worker(*arguments), range(self.threads), self.threads)

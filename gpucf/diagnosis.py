@@ -7,8 +7,8 @@ from collections.abc import Callable
 import numba
 import numpy as np
 
-from gpucf.backends.cuda import probe
 from gpucf.comm.probe import Finding, probe_mpi, probe_nccl
+from gpucf.device.cuda import probe
 from gpucf.errors import SetupError
 from gpucf.jit.kernel_cache import cache_root
 from gpucf.jit.vectors import LANES

@@ -21,6 +21,10 @@ class Stopwatch:
         self._compile_clock, self._synchronize = compile_clock, synchronize
         self._open: list[str] = []
         self._then, self._compiled = perf_counter(), compile_clock()
+        self._began = self._then
+
+    def total(self) -> float:
+        return perf_counter() - self._began
 
     @contextmanager
     def section(self, name: str) -> Iterator[None]:

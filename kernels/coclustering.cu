@@ -1,4 +1,4 @@
-// Co-clustering's two passes over the ratings, as gpucf/backends/coclustering_protocol.py has them.
+// Co-clustering's two passes over the ratings, as gpucf/coclustering/kernels.py has them.
 //
 // Both sides use the same kernels: the users with the matrix, and the items with its transpose.
 // Rows are cut into segments of bounded length, so that a long row or a popular item is shared by

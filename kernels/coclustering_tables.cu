@@ -1,5 +1,5 @@
 // Co-clustering's steps between the passes, which touch each row of a side once. The formulas are
-// in gpucf/backends/coclustering_protocol.py; `sums` is float32 [rows, clusters, 2].
+// in gpucf/coclustering/kernels.py; `sums` is float32 [rows, clusters, 2].
 #include "common.cuh"
 
 constexpr int ROW = 1, CELL = 2;  // `Detail`

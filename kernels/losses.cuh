@@ -1,4 +1,4 @@
-// The losses that compile into the SGD kernel: twins of those in gpucf/jit/losses.py.
+// The losses that compile into the SGD kernel: twins of those in gpucf/fpsgd/cpu/slopes.py.
 #pragma once
 
 struct Fit {

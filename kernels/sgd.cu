@@ -1,4 +1,4 @@
-// One round of FPSGD: the update of gpucf/backends/fpsgd_protocol.py, once for each rating.
+// One round of FPSGD: the update of gpucf/fpsgd/kernels.py, once for each rating.
 //
 // A CUDA block takes an item tile into shared memory, and visits the user stripes one at a time
 // under their locks. So it works on one matrix block, and holds both its stripes alone.

@@ -1,4 +1,4 @@
-// Counts, sums and the bias model, as gpucf/backends/protocol.py defines them, over a row-major
+// Counts, sums and the bias model, as gpucf/device/protocol.py defines them, over a row-major
 // matrix. Outputs that are added to must start as zeros; they race only through atomics.
 #include "common.cuh"
 

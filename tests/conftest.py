@@ -3,10 +3,14 @@ import contextlib
 import pytest
 from hypothesis import settings
 
-from gpucf import runtime
+import gpucf
 from gpucf.cli.app import main
+from gpucf.device.cuda.backend import CudaBackend
+from gpucf.device.picking import pick_backend
+from gpucf.io.formats import blocks
 from gpucf.options.running import RunOptions
-from tests.cuda.device import cuda_device
+from tests.cuda.device import cuda_device, emulated_cupy
+from tests.trained_models import KINDS, trained
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -21,7 +25,7 @@ def device(request):
 
 @pytest.fixture
 def backend(device):
-    return runtime.pick_backend(RunOptions(device=device, threads=3))
+    return pick_backend(RunOptions(device=device, threads=3))
 
 
 @pytest.fixture
@@ -34,3 +38,49 @@ def command(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(params=KINDS)
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def saved(tmp_path):
+    trained().save(tmp_path / "model.npz")
+    return tmp_path / "model.npz"
+
+
+@pytest.fixture
+def gpu():
+    with cuda_device():
+        yield CudaBackend(0)
+
+
+@pytest.fixture
+def emulated_gpu():
+    """The emulator even where there is a GPU, for tests of faults and of other cards."""
+    with emulated_cupy():
+        yield CudaBackend(0)
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, name="ratings.csv"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write
+
+
+@pytest.fixture
+def read(write):
+    return lambda content, **options: gpucf.read_ratings(write(content), **options)
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Makes a file of a few thousand lines span many blocks."""
+    monkeypatch.setattr(blocks, "BLOCK", 2000)

@@ -27,7 +27,7 @@ class Checks:
 
     def tests(self) -> dict[str, Any]:
         """On the emulator the ordinary test run covers them, so one file stands for all."""
-        paths = ["tests/cuda/test_blocks.py"] if self.emulated else []
+        paths = ["tests/fpsgd/test_cuda_blocks.py"] if self.emulated else []
         plugin = "-p", "tests.cuda.selection"
         return self._run(sys.executable, "-m", "pytest", "-q", "--tb=short", *plugin, *paths)
 

@@ -8,8 +8,8 @@ import sys
 import numpy as np
 
 import gpucf
-from gpucf.backends.cuda.probe import import_cupy
 from gpucf.data.synthetic import Shape, synthetic_triples
+from gpucf.device.cuda.probe import import_cupy
 
 SHAPE = Shape(users=301, items=157, ratings=9_000)
 TOLERANCE = 0.02

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from gpucf.backends.cuda.fpsgd import CudaFactorKernels
-from gpucf.backends.cuda.gpu import WARP, Gpu, struct
-from gpucf.backends.fpsgd_protocol import Layout, Pace, Side, UpdateRule
 from gpucf.data.matrix import RatingMatrix
+from gpucf.device.cuda.backend import WARP, CudaBackend, struct
+from gpucf.fpsgd.cuda.passes import CudaFactorKernels
+from gpucf.fpsgd.kernels import Embeddings, Layout, StepSizes, UpdateRule
 
 SOURCE = Path(__file__).resolve().with_name("hogwild.cu")
 FACTORS, THREADS = 128, 128  # as in the source
@@ -17,7 +17,7 @@ FACTORS, THREADS = 128, 128  # as in the source
 class HogwildKernels(CudaFactorKernels):
     """For one rank, and fewer than 2^31 ratings."""
 
-    def __init__(self, gpu: Gpu, rule: UpdateRule, warps_per_multiprocessor: int) -> None:
+    def __init__(self, gpu: CudaBackend, rule: UpdateRule, warps_per_multiprocessor: int) -> None:
         if (rule.factors, rule.loss) != (FACTORS, "squared"):
             raise ValueError(
                 f"The baseline has {FACTORS} factors and the squared loss, not {rule}."
@@ -30,7 +30,7 @@ class HogwildKernels(CudaFactorKernels):
     ) -> Any:
         gpu, count, users = self.gpu, len(matrix), matrix.user_count
         orders = layout.user_order, layout.item_order
-        positions = [gpu.upload(np.argsort(order).astype(np.uint32)) for order in orders]
+        positions = [gpu.to_device(np.argsort(order).astype(np.uint32)) for order in orders]
         listed, shuffled = (gpu.xp.empty((count, 4), np.uint32) for _ in range(2))
         keys = gpu.xp.empty(count, np.uint64)
         rows, units = (
@@ -46,14 +46,22 @@ class HogwildKernels(CudaFactorKernels):
 
 
 class ShuffledRatings:
-    def __init__(self, gpu: Gpu, ratings: np.ndarray, blocks: int) -> None:
+    def __init__(self, gpu: CudaBackend, ratings: np.ndarray, blocks: int) -> None:
         self._gpu, self._ratings, self._blocks = gpu, ratings, blocks
         self._kernel = gpu.kernel(SOURCE, "hogwild")
 
-    def train(self, users: Side, items: Side, part: int, pace: Pace) -> float:
+    def train(
+        self, users: Embeddings, items: Embeddings, part: int, step_sizes: StepSizes
+    ) -> float:
         """The two conversions touch each row once, where the kernel does so for each rating."""
         p, q = users.factors.astype(np.float16), items.factors.astype(np.float16)
-        fields = pace.rate, pace.bias_rate, *pace.user_decay, *pace.item_decay, pace.intercept
+        fields = (
+            step_sizes.rate,
+            step_sizes.bias_rate,
+            *step_sizes.user_decay,
+            *step_sizes.item_decay,
+            step_sizes.intercept,
+        )
         loss = self._gpu.xp.zeros(1, np.float64)
         sides, ratings = (p, users.terms, q, items.terms), (self._ratings, len(self._ratings))
         self._kernel.launch(

@@ -16,21 +16,21 @@ from bench.datasets import SHAPES, TEST_SHARE
 from bench.gpu import sweep
 from bench.gpu.hogwild import FACTORS, HogwildKernels
 from bench.harness import best_seconds
-from gpucf.algorithms.objectives import OBJECTIVES
-from gpucf.backends.cuda.backend import CudaBackend
-from gpucf.backends.cuda.fpsgd import CudaFactorKernels
-from gpucf.backends.cuda.gpu import Gpu
-from gpucf.backends.cuda.tuning import Tuning
-from gpucf.backends.fpsgd_protocol import UpdateRule
-from gpucf.backends.ranking_protocol import ItemLists
 from gpucf.data.synthetic import Shape, synthetic_triples
+from gpucf.device.cuda.backend import CudaBackend
 from gpucf.errors import TrainingError
+from gpucf.fpsgd.cuda.passes import CudaFactorKernels
+from gpucf.fpsgd.cuda.tuning import Tuning
+from gpucf.fpsgd.kernels import UpdateRule
+from gpucf.fpsgd.losses import LOSSES
 from gpucf.resources import usable_cores
+from gpucf.serving.top import make_ranker
+from gpucf.trained.seen import ItemLists
 
 TINY = Shape(users=120, items=80, ratings=2_000)
 RMSE_TOLERANCE = 0.003
 Record = dict[str, Any]
-Kernels = Callable[[Gpu, UpdateRule], CudaFactorKernels]
+Kernels = Callable[[CudaBackend, UpdateRule], CudaFactorKernels]
 
 
 class Data(NamedTuple):
@@ -87,9 +87,9 @@ class Timings:
 
     def bandwidth(self) -> Record:
         """Of a copy within the card, counting the bytes read and the bytes written."""
-        gpu = Gpu(0)
+        gpu = CudaBackend(0)
         xp, size = gpu.xp, 2**16 if self.emulated else min(2**31, gpu.free_memory() // 4)
-        source = gpu.upload(np.random.default_rng(0).random(size // 8))
+        source = gpu.to_device(np.random.default_rng(0).random(size // 8))
         target = xp.empty_like(source)
         start, end, milliseconds = xp.cuda.Event(), xp.cuda.Event(), []
         for _ in range(11):
@@ -149,7 +149,7 @@ class Timings:
         matrix, random = self.data("netflix").train.matrix, np.random.default_rng(0)
         counts = matrix.user_count, matrix.item_count
         users, items = (random.standard_normal((count, FACTORS), np.float32) for count in counts)
-        ranker = CudaBackend(0).ranker(items, np.zeros(len(items), np.float32))
+        ranker = make_ranker(CudaBackend(0), items, np.zeros(len(items), np.float32))
         allowed, seen = np.ones(len(items), bool), ItemLists(matrix.offsets, matrix.columns)
         everyone, one = best_seconds(
             partial(ranker.top, users, 10, allowed, seen),
@@ -182,14 +182,13 @@ class Timings:
         **options: Any,
     ) -> Record:
         options = {"factors": FACTORS, "epochs": self.epochs, "device": "cuda", **options}
-        replacement = lambda backend, rule: kernels(backend.gpu, rule)  # noqa: E731
-        with mock.patch.object(CudaBackend, "factor_kernels", replacement):
+        with mock.patch("gpucf.fpsgd.trainer.CudaFactorKernels", kernels):
             fitted(gpucf.FPSGD(**options | {"epochs": 1}), self.data("ml100k"))
             return fitted(gpucf.FPSGD(**options), self.data(shape), target)
 
     def _tune(self, candidates: list[tuple[Record, Kernels]], patience: int) -> list[Record]:
         def attempt(settings: Record, kernels: Kernels, gain: float = 1.0) -> Record:
-            rate, epochs = gain * OBJECTIVES["squared"].rate, patience * self.epochs
+            rate, epochs = gain * LOSSES["squared"].rate, patience * self.epochs
             try:
                 record = self._fpsgd(
                     "netflix", kernels, self._target, learning_rate=rate, epochs=epochs

@@ -18,7 +18,7 @@ from typing import NoReturn
 from gpucf import __version__
 from gpucf.cli.notes import discard, fill_closed_streams, notes_to_stderr, same_on_every_rank
 from gpucf.errors import GpucfError, OptionError
-from gpucf.files.drafts import remove_own_drafts
+from gpucf.io.drafts import remove_own_drafts
 from gpucf.pools import bound_new_pools
 
 COMMANDS = {

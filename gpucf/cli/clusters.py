@@ -1,13 +1,11 @@
 """`gpucf clusters`."""
 
 import argparse
-from typing import TYPE_CHECKING
+from typing import Any
 
-from gpucf.cli.tables import Piece, add_output_flags, check_output, write_table
+import gpucf
+from gpucf.cli.output import add_output_flags, check_output
 from gpucf.errors import OptionError
-
-if TYPE_CHECKING:
-    from gpucf.models.coclustering.model import CoClustering
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,20 +23,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     check_output(arguments.output, arguments.model)
 
-    from gpucf.models.coclustering.model import CoClustering
-    from gpucf.models.loading import load
-
-    model = load(arguments.model, seen=False)
-    if not isinstance(model, CoClustering):
+    model = gpucf.load(arguments.model, seen=False)
+    if not isinstance(model, gpucf.CoClustering):
         raise OptionError(
             f"{arguments.model} is an {model.algorithm} model, which has no clusters. "
             "Train one with --algorithm coclustering."
         )
     table = _blocks(model) if arguments.table == "blocks" else _labels(model, arguments.table)
-    write_table([table], arguments.output, arguments.verbatim)
+    gpucf.write_table([table], arguments.output, verbatim=arguments.verbatim)
 
 
-def _blocks(model: "CoClustering") -> Piece:
+def _blocks(model: "gpucf.CoClustering") -> dict[str, Any]:
     import numpy as np
 
     users, items = np.indices(model.block_means.shape).reshape(2, -1)
@@ -52,10 +47,10 @@ def _blocks(model: "CoClustering") -> Piece:
     }
 
 
-def _labels(model: "CoClustering", table: str) -> Piece:
+def _labels(model: "gpucf.CoClustering", table: str) -> dict[str, Any]:
     if table == "users":
-        name, ids, labels = "user", model.knowledge.users, model.user_labels
+        name, ids, labels = "user", model.user_ids, model.user_labels
     else:
-        name, ids, labels = "item", model.knowledge.items, model.item_labels
+        name, ids, labels = "item", model.item_ids, model.item_labels
     (rows,) = (labels >= 0).nonzero()
-    return {name: ids.take_arrow(rows), "cluster": labels[rows]}
+    return {name: ids[rows], "cluster": labels[rows]}

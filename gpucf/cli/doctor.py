@@ -3,15 +3,16 @@
 import argparse
 import json
 
+import gpucf
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the findings as one object")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from gpucf.diagnosis import diagnose
 
-    findings = diagnose()
+    findings = gpucf.diagnose()
     if arguments.json:
         print(json.dumps({name: finding._asdict() for name, finding in findings.items()}))
         return

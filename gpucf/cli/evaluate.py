@@ -3,7 +3,8 @@
 import argparse
 import json
 
-from gpucf.cli.flags import add_flags, given
+import gpucf
+from gpucf.cli.flags import add_flags, given, open_model
 from gpucf.options.reading import ReadOptions
 from gpucf.options.running import DeviceOptions
 from gpucf.options.serving import EvaluationOptions, ResamplingOptions
@@ -20,22 +21,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    running, reading = given(arguments, DeviceOptions), given(arguments, ReadOptions)
+    reading = given(arguments, ReadOptions)
     scoring, resampling = given(arguments, EvaluationOptions), given(arguments, ResamplingOptions)
 
-    from gpucf.cli.opening import open_model
-    from gpucf.data.reading import read_ratings
-    from gpucf.models.serving.evaluation import BASELINES, as_table
-
-    model = open_model(arguments.model, running, seen=not resampling)
-    ratings = read_ratings(arguments.ratings, threads=model.threads, **reading)
+    model = open_model(arguments, seen=not resampling)
+    ratings = gpucf.read_ratings(arguments.ratings, threads=model.threads, **reading)
     if resampling:
         report = model.cross_validate(ratings, **resampling, **scoring)
     else:
         report = model.evaluate(ratings, **scoring)
-    if arguments.json:
-        print(json.dumps(report))
-        return
-    for name, *cells in as_table(report):
-        print((f"{name:<18}" + "".join(f"{cell:>12}" for cell in cells)).rstrip())
-    print(BASELINES)
+    print(json.dumps(report) if arguments.json else gpucf.format_scores(report))

@@ -4,7 +4,9 @@ import argparse
 from collections.abc import Callable, Container
 from typing import Any
 
+import gpucf
 from gpucf.options.declare import SWITCH, Options, Rule, declared, flag
+from gpucf.options.running import DeviceOptions
 
 
 def _parser_of(rule: Rule) -> Callable[[str], Any]:
@@ -50,3 +52,10 @@ def given(arguments: argparse.Namespace, options: type[Options]) -> dict[str, An
     values = {name: value for name, value in vars(arguments).items() if name in names}
     options(**values)
     return values
+
+
+def open_model(arguments: argparse.Namespace, seen: bool) -> "gpucf.Model[Any]":
+    """A GPU that was asked for and is missing is reported now, even if the job needs none."""
+    model = gpucf.load(arguments.model, seen=seen, **given(arguments, DeviceOptions))
+    gpucf.check_device(model.device)
+    return model

@@ -2,8 +2,9 @@
 
 import argparse
 
-from gpucf.cli.flags import add_flags, given
-from gpucf.cli.tables import add_output_flags, check_output, write_table
+import gpucf
+from gpucf.cli.flags import add_flags, given, open_model
+from gpucf.cli.output import add_output_flags, check_output
 from gpucf.options.reading import ReadOptions
 from gpucf.options.running import DeviceOptions
 
@@ -19,19 +20,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    running, reading = given(arguments, DeviceOptions), given(arguments, ReadOptions)
+    reading = ReadOptions(**given(arguments, ReadOptions))
     check_output(arguments.output, arguments.model, *arguments.pairs)
 
-    from gpucf import runtime
-    from gpucf.cli.opening import open_model
-    from gpucf.data.reading import read_pairs
-
-    model = open_model(arguments.model, running, seen=False)
-    threads = runtime.pick_threads(model)
-    users, items = read_pairs(arguments.pairs, threads=threads, **reading)
+    model = open_model(arguments, seen=False)
+    users, items = gpucf.read_pairs(arguments.pairs, read_options=reading, threads=model.threads)
     columns = {"user": users, "item": items, "prediction": model.predict(users, items)}
     pieces = (
         {name: column[start : start + PIECE] for name, column in columns.items()}
         for start in range(0, max(len(users), 1), PIECE)
     )
-    write_table(pieces, arguments.output, arguments.verbatim, threads)
+    gpucf.write_table(pieces, arguments.output, verbatim=arguments.verbatim, threads=model.threads)

@@ -4,10 +4,7 @@ import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from gpucf.algorithms.driver import Epoch
+from typing import Any
 
 log = logging.getLogger("gpucf")
 
@@ -16,7 +13,7 @@ class _Table:
     def __init__(self) -> None:
         self._heading = ""
 
-    def add(self, epoch: "Epoch") -> None:
+    def add(self, epoch: Any) -> None:
         cells = {"epoch": str(epoch.number)}
         for part in ("train", "validation", "test"):
             for name, value in list(getattr(epoch, part).items())[:1]:
@@ -31,7 +28,7 @@ class _Table:
 
 
 @contextmanager
-def epoch_display() -> Iterator[Callable[["Epoch"], None]]:
+def epoch_display() -> Iterator[Callable[[Any], None]]:
     table = _Table()
     if not (sys.stderr.isatty() and log.isEnabledFor(logging.INFO)):
         yield table.add
@@ -42,7 +39,7 @@ def epoch_display() -> Iterator[Callable[["Epoch"], None]]:
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("prepare", total=None)
 
-        def show(epoch: "Epoch") -> None:
+        def show(epoch: Any) -> None:
             table.add(epoch)
             bar.update(task, description=epoch.phase, completed=epoch.number, total=epoch.limit)
 

@@ -2,8 +2,9 @@
 
 import argparse
 
-from gpucf.cli.flags import add_flags
-from gpucf.cli.lists import ListJob, add_id_flags, add_list_flags
+import gpucf
+from gpucf.cli.flags import add_flags, open_model
+from gpucf.cli.lists import ListFlags, add_id_flags, add_list_flags
 from gpucf.options.reading import ReadOptions
 
 
@@ -24,23 +25,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    job = ListJob(arguments)
-
-    from gpucf.cli.opening import open_model
-    from gpucf.data.reading import read_ratings
-    from gpucf.models.serving.id_arguments import every_id
-
-    needs_seen = arguments.ratings is not None or not arguments.include_seen
-    model = open_model(arguments.model, job.running, needs_seen)
+    flags, ratings = ListFlags(arguments), None
+    model = open_model(arguments, seen=arguments.ratings is not None or not arguments.include_seen)
     if arguments.ratings is not None:
-        model = model._visited(
-            read_ratings(arguments.ratings, threads=model.threads, **job.reading)
-        )
-    recommender, knowledge = model._recommender(), model.knowledge
-    skipped = recommender.skipped(arguments.include_seen)
-    limits = (job.ids_in(flag, knowledge.items, "item") for flag in ("allow", "deny"))
-    n, allowed = recommender.narrow(job.n, *limits)
-    users = job.asked(knowledge.users, "user")
-    stream = recommender.stream(recommender.rows_of(users), n, allowed, skipped)
-    owners = every_id(knowledge.users) if users is None else users
-    job.write(("user", "item"), owners, stream, knowledge.items, model._threads)
+        ratings = gpucf.read_ratings(arguments.ratings, threads=model.threads, **flags.reading)
+    batches = model.stream_recommendations(
+        flags.asked(model, "user"),
+        ratings=ratings,
+        include_seen=arguments.include_seen,
+        **flags.keywords(model, "item"),
+    )
+    flags.write(batches, model.threads)

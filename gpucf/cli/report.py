@@ -4,8 +4,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from gpucf.cli.flags import add_flags, given
-from gpucf.cli.tables import check_output, file_or_stdout
+import gpucf
+from gpucf.cli.flags import add_flags, given, open_model
+from gpucf.cli.output import check_output, file_or_stdout
 from gpucf.options.reading import ReadOptions
 from gpucf.options.running import DeviceOptions
 
@@ -23,15 +24,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    running, reading = given(arguments, DeviceOptions), given(arguments, ReadOptions)
+    reading = given(arguments, ReadOptions)
     check_output(arguments.output, arguments.model, *arguments.ratings)
 
-    from gpucf.cli.opening import open_model
-    from gpucf.data.reading import read_ratings
-
-    model, ratings = open_model(arguments.model, running, seen=bool(arguments.ratings)), None
+    model, ratings = open_model(arguments, seen=bool(arguments.ratings)), None
     if arguments.ratings:
-        ratings = read_ratings(arguments.ratings, threads=model.threads, **reading)
+        ratings = gpucf.read_ratings(arguments.ratings, threads=model.threads, **reading)
     page = model.report(ratings, output=arguments.output, title=Path(arguments.model).name)
     if arguments.output is None:
         sys.stdout.write(page)

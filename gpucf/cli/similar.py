@@ -1,9 +1,10 @@
 """`gpucf similar`."""
 
 import argparse
+from typing import Any
 
-from gpucf.cli.flags import add_flags
-from gpucf.cli.lists import ListJob, add_id_flags, add_list_flags
+from gpucf.cli.flags import add_flags, open_model
+from gpucf.cli.lists import ListFlags, add_id_flags, add_list_flags
 from gpucf.errors import OptionError
 from gpucf.options.declare import declared
 from gpucf.options.reading import ReadOptions
@@ -22,20 +23,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    job = ListJob(arguments)
+    flags = ListFlags(arguments)
     of_users = arguments.user or arguments.users is not None or arguments.all_users
     if of_users and arguments.titles:
         raise OptionError("--titles names items, but these lists are of users. Leave it out.")
 
-    from gpucf.cli.opening import open_model
-    from gpucf.models.serving.id_arguments import every_id
-
-    model = open_model(arguments.model, job.running, seen=False)
-    neighbours = model._neighbours("user" if of_users else "item")
-    ids, side = neighbours.ids, neighbours.side
-    n, allowed = neighbours.narrow(job.n, *(job.ids_in(f, ids, side) for f in ("allow", "deny")))
-    asked = job.asked(ids, side)
-    stream = neighbours.stream(neighbours.rows_of(asked), n, allowed)
-    job.write(
-        (side, "similar"), every_id(ids) if asked is None else asked, stream, ids, model._threads
-    )
+    model = open_model(arguments, seen=False)
+    side: Any = "user" if of_users else "item"
+    batches = model.stream_similar(side, flags.asked(model, side), **flags.keywords(model, side))
+    flags.write(batches, model.threads)

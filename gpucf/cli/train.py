@@ -2,19 +2,26 @@
 
 import argparse
 import json
+import logging
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+import gpucf
+from gpucf.algorithms import model_class
 from gpucf.cli.config import apply_config
 from gpucf.cli.flags import add_flags, given
 from gpucf.cli.model_flags import add_model_flags, model_options
-from gpucf.cli.notes import same_on_every_rank
+from gpucf.cli.notes import leave_it_to_rank_zero, same_on_every_rank
+from gpucf.cli.progress import epoch_display
 from gpucf.errors import OptionError
 from gpucf.options.declare import flag
 from gpucf.options.reading import ReadOptions
 from gpucf.options.running import RunOptions
 from gpucf.options.training import HoldOutOptions, PublishOptions, check_one_test
+
+log = logging.getLogger("gpucf")
+DEMO_TEST_SIZE = 0.1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,12 +57,45 @@ def run(arguments: argparse.Namespace) -> None:
         given(arguments, ReadOptions)
         _check_together(arguments)
 
-    from gpucf.cli.training import train
+    model = model_class(arguments.algorithm)(**options)
+    if model.rank:
+        leave_it_to_rank_zero()
+    output, is_gated = arguments.output, arguments.max_regression is not None
+    if output:
+        model.check_output(output, for_publish=is_gated)
+    _fit(model, arguments)
 
-    summary = train(arguments, options)
-    if summary:
-        summary["seconds"]["total"] = perf_counter() - began
+    trained, summary = perf_counter(), {"algorithm": model.algorithm, **model.summary}
+    if is_gated:
+        limit = arguments.max_regression
+        summary |= gpucf.publish(model, output, max_regression=limit, seen=not arguments.no_seen)
+    elif output:
+        model.save(output, seen=not arguments.no_seen)
+    if output:
+        log.info("Saved the model to %s.", output)
+    summary["seconds"] |= {"save": perf_counter() - trained, "total": perf_counter() - began}
+    summary["synthetic"] = not arguments.ratings
+    if model.rank == 0:
         print(json.dumps(summary) if arguments.json else _in_words(summary))
+
+
+def _fit(model: "gpucf.Model[Any]", arguments: argparse.Namespace) -> None:
+    ratings, test_size = arguments.ratings, arguments.test_size
+    if not ratings:
+        log.info("No ratings file was given, so this is a demo on built-in synthetic data.")
+        ratings = gpucf.demo_ratings(model.threads)
+        if arguments.test is None and arguments.validation is None:
+            test_size = test_size or DEMO_TEST_SIZE
+    with epoch_display() as show:
+        model.fit(
+            ratings,
+            validation=arguments.validation,
+            test=arguments.test,
+            test_size=test_size,
+            warm_start=arguments.warm_start,
+            on_epoch=show,
+            read_options=ReadOptions(**given(arguments, ReadOptions)),
+        )
 
 
 def _check_together(arguments: argparse.Namespace) -> None:
@@ -88,11 +128,13 @@ def _check_together(arguments: argparse.Namespace) -> None:
 
 
 def _in_words(summary: dict[str, Any]) -> str:
-    ranks = f" and {summary['ranks'] - 1} more rank{'s' * (summary['ranks'] > 2)}"
+    kind = "synthetic ratings" if summary["synthetic"] else "ratings"
+    where = summary["device"]
+    if others := summary["ranks"] - 1:
+        where += f" and {others} more rank" if others == 1 else f" and {others} more ranks"
     lines = [
-        f"{summary['algorithm']}: {summary['ratings']:,} {'synthetic ' * summary['synthetic']}"
-        f"ratings, {summary['users']:,} users, {summary['items']:,} items; {summary['epochs']} "
-        f"epochs on {summary['device']}{ranks * (summary['ranks'] > 1)} in "
+        f"{summary['algorithm']}: {summary['ratings']:,} {kind}, {summary['users']:,} users, "
+        f"{summary['items']:,} items; {summary['epochs']} epochs on {where} in "
         f"{summary['seconds']['total']:.2f} s"
     ]
     for key, value in summary.items():

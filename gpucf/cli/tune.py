@@ -4,10 +4,12 @@ import argparse
 import json
 import logging
 
+import gpucf
+from gpucf.algorithms import model_class
 from gpucf.cli.config import config_text, write_config
 from gpucf.cli.flags import add_flags, given
 from gpucf.cli.model_flags import add_model_flags, model_options
-from gpucf.cli.tables import check_output
+from gpucf.cli.output import check_output
 from gpucf.options.reading import ReadOptions
 from gpucf.options.running import DeviceOptions
 from gpucf.options.training import HoldOutOptions, TuneOptions
@@ -32,20 +34,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     options = model_options(arguments) | given(arguments, DeviceOptions)
     limits, held_out = given(arguments, TuneOptions), given(arguments, HoldOutOptions)
-    reading = given(arguments, ReadOptions) | {"threads": options.get("threads")}
+    reading = ReadOptions(**given(arguments, ReadOptions))
     check_output(arguments.output, *arguments.ratings, arguments.validation)
 
-    from gpucf.data.reading import read_ratings
-    from gpucf.models.loading import model_class
-    from gpucf.models.tuning import import_optuna, tune
-
-    import_optuna()  # before a long read
     model = model_class(arguments.algorithm)(**options)
-    validation = arguments.validation and read_ratings(arguments.validation, **reading)
-    ratings = read_ratings(arguments.ratings, **reading)
-    if held_out:  # the very pairs that `train` will score on
-        ratings = ratings.split(**held_out, seed=model.seed, threads=model.threads)[0]
-    tuned = tune(model, ratings, validation=validation, fixed=options, **limits)
+    tuned = gpucf.tune(
+        model,
+        arguments.ratings,
+        validation=arguments.validation,
+        fixed=options,
+        read_options=reading,
+        **held_out,
+        **limits,
+    )
     log.info(
         "The best validation %s is %.4f, against %.4f with the options as given.",
         tuned.metric,

@@ -4,8 +4,9 @@ import argparse
 import json
 import logging
 
+import gpucf
 from gpucf.cli.flags import add_flags, given
-from gpucf.cli.tables import check_output
+from gpucf.cli.output import check_output
 from gpucf.options.reading import ReadOptions
 from gpucf.options.running import DeviceOptions
 
@@ -27,15 +28,10 @@ def run(arguments: argparse.Namespace) -> None:
     running, reading = given(arguments, DeviceOptions), given(arguments, ReadOptions)
     check_output(arguments.output, *arguments.ratings)
 
-    from gpucf import runtime
-    from gpucf.data.reading import read_ratings
-    from gpucf.models.loading import update_file
-
-    if running.get("device", "").startswith("cuda"):
-        runtime.pick_backend(DeviceOptions(**running))
+    gpucf.check_device(DeviceOptions(**running).device)
     # The ratings come first, so that a slow source keeps no other writer waiting.
-    ratings = read_ratings(arguments.ratings, threads=running.get("threads"), **reading)
-    model = update_file(arguments.model, ratings, arguments.output, **running)
+    ratings = gpucf.read_ratings(arguments.ratings, threads=running.get("threads"), **reading)
+    model = gpucf.update_file(arguments.model, ratings, arguments.output, **running)
     log.info("Saved the model to %s.", arguments.output)
     done = model.summary["updates"][-1]
     words = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in done.items())

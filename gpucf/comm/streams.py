@@ -66,10 +66,10 @@ def scatter(whole: np.ndarray | None, length: int, comm: Communicator) -> np.nda
     layouts, lengths = zip(*gather_values(comm, [layout, length]), strict=True)
     dtype, row = layouts[0]
     if whole is None:
-        parcels = [np.empty((0, *row), dtype)] * comm.size
+        messages = [np.empty((0, *row), dtype)] * comm.size
     else:
-        parcels = np.split(np.ascontiguousarray(whole), np.cumsum(lengths[:-1], dtype=int))
-    return comm.alltoall(parcels).wait()[0]
+        messages = np.split(np.ascontiguousarray(whole), np.cumsum(lengths[:-1], dtype=int))
+    return comm.alltoall(messages).wait()[0]
 
 
 def broadcast(array: np.ndarray | None, comm: Communicator) -> np.ndarray:

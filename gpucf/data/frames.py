@@ -4,11 +4,11 @@ from functools import cache
 from typing import Any
 
 from gpucf.data.columns import as_times
-from gpucf.data.formats.positions import roles_by_position
-from gpucf.data.formats.sample import A_DATE, SAMPLE, as_cells
-from gpucf.data.hints import Hints
-from gpucf.data.names import adds_role
-from gpucf.data.roles import table_roles
+from gpucf.data.roles.by_name import table_roles
+from gpucf.data.roles.by_position import roles_by_position
+from gpucf.data.roles.cells import A_DATE, SAMPLE, as_cells
+from gpucf.data.roles.hints import Hints
+from gpucf.data.roles.names import adds_role
 from gpucf.errors import DataError
 from gpucf.options.reading import Columns
 

@@ -74,6 +74,15 @@ class IdMap:
             return frozen(np.array(self._ids.to_arrow().to_pylist(), object))
         return self._ids
 
+    @property
+    def column(self) -> IdColumn:
+        """As `raw`, but with no Python string for each of what may be millions."""
+        return self._ids
+
+    @property
+    def is_text(self) -> bool:
+        return isinstance(self._ids, Text)
+
     def take(self, rows: Any) -> np.ndarray:
         return self.raw[rows]
 

@@ -1,8 +1,20 @@
-"""The row-major sparse matrix that both algorithms start from."""
+"""The row-major sparse matrix that every algorithm starts from."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+
+
+class ValueRange(NamedTuple):
+    """The least and the greatest rating; for two classes, their labels."""
+
+    low: float
+    high: float
+
+    @property
+    def middle(self) -> float:
+        return (self.low + self.high) / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +35,10 @@ class RatingMatrix:
     @property
     def user_count(self) -> int:
         return len(self.offsets) - 1
+
+    def user_rows(self) -> np.ndarray:
+        """The uint32 user row of each entry of a host matrix."""
+        return np.repeat(np.arange(self.user_count, dtype=np.uint32), np.diff(self.offsets))
 
 
 def balanced_cuts(offsets: np.ndarray, pieces: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""`Ratings`: where every reader ends, and where both algorithms start."""
+"""`Ratings`: where every reader ends, and where every algorithm starts."""
 
 import dataclasses
 import logging
@@ -9,12 +9,12 @@ import numpy as np
 
 from gpucf.data import splits
 from gpucf.data.columns import as_ids, as_times, as_values
-from gpucf.data.hints import NO_HINTS, Hints
 from gpucf.data.ids import PIECE, IdMap
 from gpucf.data.matrix import RatingMatrix
-from gpucf.data.names import is_count
-from gpucf.data.review import reviewed
-from gpucf.data.sorting import Piece, sort_triples
+from gpucf.data.review import Gather, owner_of_dates, refuse_unrated_code
+from gpucf.data.roles.hints import NO_HINTS, Hints
+from gpucf.data.roles.names import is_count
+from gpucf.data.sorting import sort_triples
 from gpucf.data.triples import Batch, Packed, TripleCollector, Triples
 from gpucf.data.twins import without_twins
 from gpucf.errors import DataError
@@ -22,6 +22,7 @@ from gpucf.options.declare import FRACTION, one_of, whole
 from gpucf.options.reading import COLUMNS, Missing, ReadOptions
 from gpucf.resources import usable_cores
 from gpucf.threads import run_tasks
+from gpucf.wording import counted
 
 logger = logging.getLogger("gpucf")
 _SEED = whole(0, 2**64 - 1)
@@ -106,7 +107,7 @@ class Ratings:
         if merged := triples.count - len(ratings):
             rule = merge_rule(options.duplicates, hints)
             logger.info("%s.", describe_merged(merged, rule, timestamps is not None))
-        return reviewed(ratings, hints, options.missing, "The ratings")
+        return ratings.reviewed(hints, options.missing, "The ratings")
 
     @classmethod
     def from_frame(
@@ -156,37 +157,6 @@ class Ratings:
         )
 
     @classmethod
-    def from_rows(
-        cls,
-        users: IdMap,
-        items: IdMap,
-        user_rows: np.ndarray,
-        item_rows: np.ndarray,
-        values: np.ndarray | None,
-        timestamps: np.ndarray | None = None,
-        *,
-        duplicates: str = "latest",
-        threads: int | None = None,
-    ) -> "Ratings":
-        """From triples, in input order, whose ids already are rows of the two maps."""
-        for rows, ids in ((user_rows, users), (item_rows, items)):
-            if len(rows) != len(user_rows) or (
-                len(rows) and not 0 <= rows.min() <= rows.max() < len(ids)
-            ):
-                raise DataError("The rows must be equally many, and lie within their id maps.")
-        pieces = [
-            Piece(
-                _cut(user_rows, start).view,
-                _cut(item_rows, start).view,
-                _cut(values, start),
-                _cut(timestamps, start),
-            )
-            for start in range(0, max(len(user_rows), 1), PIECE)
-        ]
-        triples = Triples(users, items, pieces, len(user_rows), values is not None)
-        return cls.from_triples(triples, duplicates, thread_count(threads))
-
-    @classmethod
     def from_triples(
         cls, triples: Triples, duplicates: str, threads: int, hints: Hints = NO_HINTS
     ) -> "Ratings":
@@ -227,10 +197,25 @@ class Ratings:
         has_values = triples.has_values or summed
         return cls(users, items, result.matrix, result.times, has_values, has_counts)
 
+    def reviewed(
+        self, hints: Hints, missing: Missing, name: str, gather: Gather = lambda value: [value]
+    ) -> "Ratings":
+        """Refuses a likely code for "not rated", and drops dates that are no times of rating.
+
+        With several ranks, these are the ratings of one rank's users, and the call is collective.
+        """
+        if missing is None and self.has_values and not self.has_counts:
+            refuse_unrated_code(name, self.matrix, gather)
+        if hints.time_is_guess and (owner := owner_of_dates(self.matrix, self.timestamps, gather)):
+            logger.info(
+                "%s: each %s has one date, so the dates are not kept as times.", name, owner
+            )
+            return dataclasses.replace(self, timestamps=None)
+        return self
+
     def user_rows(self) -> np.ndarray:
         """The uint32 user row of each rating."""
-        rows = np.arange(self.matrix.user_count, dtype=np.uint32)
-        return np.repeat(rows, np.diff(self.matrix.offsets))
+        return self.matrix.user_rows()
 
     def to_arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Raw users, raw items and values, ordered by user and then by item."""
@@ -273,7 +258,7 @@ class Ratings:
         if one_of("random", "time", "user").check("by", by) == "random":
             mask = splits.held_out_mask(self, test_size, seed, thread_count(threads))
         elif by == "time":
-            mask = splits.latest_mask(self, test_size)
+            mask = splits.latest_mask(self.timestamps, test_size)
         else:
             mask = splits.per_user_mask(self, test_size, seed)
         return self.divide(mask, threads=threads)
@@ -309,4 +294,4 @@ def merge_rule(duplicates: str, hints: Hints) -> str:
 def describe_merged(merged: int, rule: str, has_times: bool) -> str:
     latest = "the latest by timestamp wins" if has_times else "the last row wins"
     how = latest if rule == "latest" else f"by their {rule}"
-    return f"{merged:,} duplicate{'s' * (merged != 1)} merged ({how})"
+    return f"{counted(merged, 'duplicate')} merged ({how})"

@@ -1,47 +1,21 @@
 """Judges what only the whole of the data can show: codes for "not rated", and whose dates are."""
 
-import dataclasses
-import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from gpucf.data.hints import Hints
+from gpucf.data.matrix import RatingMatrix
 from gpucf.errors import DataError
-from gpucf.options.reading import Missing
 
-if TYPE_CHECKING:
-    from gpucf.data.ratings import Ratings
-
-logger = logging.getLogger("gpucf")
 Gather = Callable[[Any], list[Any]]  # gives every rank's JSON value, by rank
 _SAMPLE = 20_000
 _COMMON_SHARE, _COMMON_COUNT = 0.01, 5
 
 
-def reviewed(
-    ratings: "Ratings",
-    hints: Hints,
-    missing: Missing,
-    name: str,
-    gather: Gather = lambda value: [value],
-) -> "Ratings":
-    """Refuses a likely code for "not rated", and drops dates that are no times of rating.
-
-    With several ranks, `ratings` are those of one rank's users, and the call is collective.
-    """
-    if missing is None and ratings.has_values and not ratings.has_counts:
-        _refuse_code(name, *_sample(ratings, gather))
-    if hints.time_is_guess and (owner := _owner_of_dates(ratings, gather)):
-        logger.info("%s: each %s has one date, so the dates are not kept as times.", name, owner)
-        return dataclasses.replace(ratings, timestamps=None)
-    return ratings
-
-
-def _sample(ratings: "Ratings", gather: Gather) -> list[np.ndarray]:
+def _sample(matrix: RatingMatrix, gather: Gather) -> list[np.ndarray]:
     """A number for the user, the item's row and the value, of some ratings from every rank."""
-    matrix, total = ratings.matrix, sum(gather(len(ratings)))
+    total = sum(gather(len(matrix)))
     chosen = np.arange(min(len(matrix), _SAMPLE))
     if total > _SAMPLE:
         chosen = np.random.default_rng(0).choice(len(matrix), _SAMPLE * len(matrix) // total)
@@ -52,7 +26,8 @@ def _sample(ratings: "Ratings", gather: Gather) -> list[np.ndarray]:
     return [np.concatenate(column) for column in (numbered, items, values)]
 
 
-def _refuse_code(name: str, users: np.ndarray, items: np.ndarray, values: np.ndarray) -> None:
+def refuse_unrated_code(name: str, matrix: RatingMatrix, gather: Gather) -> None:
+    users, items, values = _sample(matrix, gather)
     levels, counts = np.unique(values, return_counts=True)
     for code in levels[counts >= max(_COMMON_SHARE * len(values), _COMMON_COUNT)]:
         has_code = values == code
@@ -87,13 +62,13 @@ def _is_spread(rows: np.ndarray, flags: np.ndarray) -> bool:
     return len(np.unique(rows[flags])) >= min(len(np.unique(rows)), 3)
 
 
-def _owner_of_dates(ratings: "Ratings", gather: Gather) -> str | None:
+def owner_of_dates(matrix: RatingMatrix, times: np.ndarray | None, gather: Gather) -> str | None:
     """The word "item" or "user", if the dates vary between those and never within one."""
-    times = np.empty(0) if ratings.timestamps is None else ratings.timestamps
-    matrix, start = ratings.matrix, np.arange(min(len(times), _SAMPLE))
+    times = np.empty(0) if times is None else times
+    start = np.arange(min(len(times), _SAMPLE))
     sides: dict[str, tuple[np.ndarray, Callable[[], np.ndarray]]] = {
         "item": (matrix.columns[start], lambda: matrix.columns),
-        "user": (matrix.offsets.searchsorted(start, "right"), ratings.user_rows),
+        "user": (matrix.offsets.searchsorted(start, "right"), matrix.user_rows),
     }
     for side, (first_rows, all_rows) in sides.items():
         # Real times vary within the first ratings, which saves a pass over them all.

@@ -1,10 +1,11 @@
 """Chooses held-out ratings, and cuts a matrix by a mask."""
 
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
 from gpucf.data.arrays import frozen
+from gpucf.data.ids import IdMap
 from gpucf.data.matrix import RatingMatrix, balanced_cuts, offsets_of
 from gpucf.errors import DataError
 from gpucf.jit.compiler import helper, kernel
@@ -12,11 +13,19 @@ from gpucf.jit.hashing import GOLDEN, mix
 from gpucf.resources import require_memory, usable_cores
 from gpucf.threads import run_tasks
 
-if TYPE_CHECKING:
-    from gpucf.data.ratings import Ratings
-
 _TASK_RATINGS = 1 << 20
 u64 = np.uint64
+
+
+class HasPairs(Protocol):
+    """What a split needs of `Ratings`."""
+
+    @property
+    def users(self) -> IdMap: ...
+    @property
+    def items(self) -> IdMap: ...
+    @property
+    def matrix(self) -> RatingMatrix: ...
 
 
 def _user_keys(user_hashes: np.ndarray, seed: int) -> np.ndarray:
@@ -59,7 +68,7 @@ def _user_runs(matrix: RatingMatrix) -> list[tuple[int, int]]:
 
 
 def mask_between(
-    ratings: "Ratings", low: float, high: float, seed: int, threads: int | None = None
+    ratings: HasPairs, low: float, high: float, seed: int, threads: int | None = None
 ) -> np.ndarray:
     """Flags the ratings whose `pair_fractions` lie in [low, high)."""
     matrix = ratings.matrix
@@ -76,15 +85,14 @@ def mask_between(
 
 
 def held_out_mask(
-    ratings: "Ratings", test_size: float, seed: int, threads: int | None = None
+    ratings: HasPairs, test_size: float, seed: int, threads: int | None = None
 ) -> np.ndarray:
     """The random split: a pair is held out if its fraction is below `test_size`."""
     return mask_between(ratings, 0.0, test_size, seed, threads)
 
 
-def latest_mask(ratings: "Ratings", test_size: float) -> np.ndarray:
+def latest_mask(times: np.ndarray | None, test_size: float) -> np.ndarray:
     """The latest `test_size` of the ratings. Ratings of one moment stay on one side."""
-    times = ratings.timestamps
     if times is None or np.isnan(times).any():
         raise DataError(
             "A split by time needs a timestamp for every rating: a number, or a date such as "
@@ -98,7 +106,7 @@ def latest_mask(ratings: "Ratings", test_size: float) -> np.ndarray:
     return min(masks, key=lambda mask: abs(np.count_nonzero(mask) - wanted))
 
 
-def per_user_mask(ratings: "Ratings", test_size: float, seed: int) -> np.ndarray:
+def per_user_mask(ratings: HasPairs, test_size: float, seed: int) -> np.ndarray:
     """`test_size` of each user's ratings, rounded at random, and never a user's last one."""
     matrix = ratings.matrix
     users, items = ratings.users.hashes(), ratings.items.hashes()

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpucf.data.arrays import flags_from_arrow, from_arrow, to_arrow
-from gpucf.data.formats.cells import MONTHS
+from gpucf.data.roles.cells import MONTHS
 
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?{zone})?$"

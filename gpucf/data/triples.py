@@ -1,6 +1,5 @@
 """Gathers runs of (user, item, rating, time) and gives their ids rows."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -48,34 +47,16 @@ class Triples:
     has_values: bool
 
     def user_rows(self) -> np.ndarray:
-        return self._joined(lambda piece: piece.user_rows(), np.uint32)
+        return np.concatenate([piece.user_rows() for piece in self.pieces])
 
     def item_rows(self) -> np.ndarray:
-        return self._joined(lambda piece: piece.item_rows(), np.uint32)
-
-    def values(self) -> np.ndarray | None:
-        return self._joined(lambda piece: piece.values, np.float32) if self.has_values else None
-
-    def times(self) -> np.ndarray | None:
-        if all(piece.times is None for piece in self.pieces):
-            return None
-        return self._joined(lambda piece: piece.times, np.float64)
-
-    def _joined(self, column: Callable[[Piece], np.ndarray | None], dtype: type) -> np.ndarray:
-        joined: np.ndarray = np.empty(self.count, dtype)
-        start = 0
-        for piece in self.pieces:
-            part = column(piece)
-            assert part is not None
-            joined[start : start + len(part)] = part
-            start += len(part)
-        return joined
+        return np.concatenate([piece.item_rows() for piece in self.pieces])
 
 
 def _taken(ids: IdColumn, rows: np.ndarray) -> IdColumn:
-    return (
-        Text.of_arrow(ids.to_arrow().take(to_arrow(rows))) if isinstance(ids, Text) else ids[rows]
-    )
+    if isinstance(ids, Text):
+        return Text.of_arrow(ids.to_arrow().take(to_arrow(rows)))
+    return ids[rows]
 
 
 class TripleCollector:

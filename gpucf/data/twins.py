@@ -1,11 +1,13 @@
 """Makes one id of "42" and "42.0", as two exports of one table may write it."""
 
 import dataclasses
+import re
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
+from gpucf.data.columns import as_ids
 from gpucf.data.ids import IdMap
 from gpucf.data.triples import Triples
 
@@ -38,3 +40,12 @@ def without_twins(triples: Triples) -> Triples:
         pieces[:] = [replace(p, item_rows=partial(moved, items[1], p.item_rows)) for p in pieces]
         triples = replace(triples, items=items[0])
     return triples
+
+
+def as_meant(cells: list[str], ids: IdMap) -> list[str]:
+    """`cells`, with any unknown one that is written like 42.0 turned into 42."""
+    cells = list(cells)
+    for at in np.flatnonzero(ids.lookup(as_ids(cells)) < 0):
+        if whole := re.fullmatch(SAVED_AS_FLOAT, cells[at]):
+            cells[at] = whole[1]
+    return cells

@@ -1,27 +1,37 @@
-"""The options of training, and of FPSGD."""
+"""The options of training that every algorithm has."""
 
 from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
 
 from gpucf.errors import OptionError
 from gpucf.options.declare import (
     FRACTION,
     NOT_NEGATIVE,
     POSITIVE,
-    SWITCH,
     Options,
-    one_of,
+    declared,
     option,
     whole,
 )
+from gpucf.options.running import RunOptions
 
-MAX_FACTORS = 1024
-LOSS_NAMES = ("squared", "absolute", "kl", "logistic", "hinge", "squared-hinge", "bpr")
 SEED = whole(0, 2**63 - 1)
+
+
+class SearchRange(NamedTuple):
+    """What `tune` tries, as multiples of the value that training settles on."""
+
+    least: float
+    most: float
+    limits: tuple[float, float] = (0, float("inf"))  # from 1 up, for a whole number
 
 
 @dataclass(kw_only=True, eq=False)
 class TrainingOptions(Options):
-    """What both algorithms take."""
+    """Base of each algorithm's options."""
+
+    search_ranges: ClassVar[dict[str, SearchRange]] = {}
+    also_sets: ClassVar[dict[str, tuple[str, ...]]] = {}  # an option that stands for several
 
     seed: int = option(0, SEED, "fixes the starting point, the order of work and the splits")
     epochs: int | None = option(
@@ -29,6 +39,14 @@ class TrainingOptions(Options):
         whole(1, 1_000_000),
         "passes over the ratings; with validation data, the most (default: chosen from the data)",
     )
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The options that shape a model, as its file keeps them."""
+        where = {one.name for one in declared(RunOptions)}
+        return {
+            one.name: getattr(self, one.name) for one in declared(self) if one.name not in where
+        }
 
 
 @dataclass(kw_only=True, eq=False)
@@ -56,33 +74,3 @@ class PublishOptions(Options):
 class TuneOptions(Options):
     trials: int = option(40, whole(1, 100_000), "how many settings to try")
     timeout: float | None = option(None, POSITIVE, "begin no trial after this many seconds")
-
-
-@dataclass(kw_only=True, eq=False)
-class FPSGDOptions(TrainingOptions):
-    factors: int = option(128, whole(1, MAX_FACTORS), "length of each user's and item's vector")
-    loss: str = option(
-        "auto", one_of("auto", *LOSS_NAMES), "auto is squared for ratings and bpr for clicks"
-    )
-    learning_rate: float | None = option(
-        None, POSITIVE, "the first epoch's rate (default: set by the loss; 0.04 for squared)"
-    )
-    regularization: float | None = option(
-        None, NOT_NEGATIVE, "L2 penalty per rating (default: set by the loss; 0.04 for squared)"
-    )
-    user_regularization: float | None = option(None, NOT_NEGATIVE, "the same, for users alone")
-    item_regularization: float | None = option(None, NOT_NEGATIVE, "the same, for items alone")
-    prior: float | None = option(
-        None,
-        NOT_NEGATIVE,
-        "each row pays the L2 penalty for this many ratings more than it has "
-        "(default: set by the loss; 100 for squared)",
-    )
-    l1: float = option(0.0, NOT_NEGATIVE, "L1 penalty per rating, which makes factors sparse")
-    biases: bool = option(True, SWITCH, "add the mean, a user bias and an item bias")
-    non_negative: bool = option(False, SWITCH, "keep every factor at 0 or above")
-    schedule: str = option(
-        "reproducible",
-        one_of("reproducible", "dynamic"),
-        "the order of blocks on the CPU: drawn from the seed, or whichever is free",
-    )

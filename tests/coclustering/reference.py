@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpucf import Ratings
-from gpucf.backends.coclustering_protocol import FLOOR
+from gpucf.coclustering.kernels import FLOOR
 
 DIVERGENCES = ["euclidean", "i-divergence"]
 

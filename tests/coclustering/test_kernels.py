@@ -7,12 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpucf.algorithms.coclustering.bases import Estimator, pair_scores
-from gpucf.algorithms.coclustering.labels import reseeded
-from gpucf.backends.coclustering_protocol import Piece, Side, table_width
-from gpucf.backends.cpu import coclustering as cpu
-from gpucf.backends.cpu.backend import CpuBackend
-from gpucf.backends.cuda import coclustering as cuda
+from gpucf.coclustering.bases import Estimator, pair_scores
+from gpucf.coclustering.cpu import passes as cpu
+from gpucf.coclustering.cuda import passes as cuda
+from gpucf.coclustering.kernels import Clustering, ItemRange, table_width
+from gpucf.coclustering.labels import reseeded
+from gpucf.coclustering.workspace import make_kernels
+from gpucf.device.cpu.backend import CpuBackend
 from tests.coclustering.reference import DIVERGENCES, Dense, random_table, ratings_of
 
 
@@ -31,15 +32,17 @@ def check(backend, table, clusters, basis, divergence, shrunk, piece_count=1):
         baseline, pulls = (np.multiply if multiplies else np.add).outer(*levels), (3.0, 7.0)
     dense = Dense(table, labels, clusters, basis, divergence, baseline, pulls)
 
-    up, down, kernels = backend.to_device, backend.to_host, backend.cluster_kernels(divergence)
+    up, down, kernels = backend.to_device, backend.to_host, make_kernels(backend, divergence)
     ratings, cuts = ratings_of(table), np.linspace(0, table.shape[1], piece_count + 1).astype(int)
     runs, columns = [slice(*ends) for ends in pairwise(cuts.tolist())], ratings.matrix.columns
     masks = [(columns >= run.start) & (columns < run.stop) for run in runs]
     passes = kernels.load(
-        [Piece(ratings.select(m).matrix, r) for m, r in zip(masks, runs, strict=True)]
+        [ItemRange(ratings.select(m).matrix, r) for m, r in zip(masks, runs, strict=True)]
     )
     users, items = sides = [
-        Side(up(own.astype(np.uint8)), up(level.astype("f4")), backend.zeros((len(own), others, 2)))
+        Clustering(
+            up(own.astype(np.uint8)), up(level.astype("f4")), backend.zeros((len(own), others, 2))
+        )
         for own, level, others in zip(labels, levels, clusters[::-1], strict=True)
     ]
     users.sums[...] = 99
@@ -120,7 +123,7 @@ def test_any_shape(shape, clusters, density, basis, divergence, shrunk, pieces):
 def test_ties_go_to_the_lowest_label(backend):
     costs = np.zeros((2, 16), np.float32)
     costs[0, :2], costs[:, 5:] = 1, -1
-    labels = backend.cluster_kernels("euclidean").cheapest(backend.to_device(costs), 5)
+    labels = make_kernels(backend, "euclidean").cheapest(backend.to_device(costs), 5)
     assert backend.to_host(labels).tolist() == [2, 0]
 
 

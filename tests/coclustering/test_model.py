@@ -105,7 +105,7 @@ def test_a_known_users_sums_become_those_of_all_its_ratings(divergence, shrinkag
     late = (ratings.user_rows() == 2) & (ratings.matrix.columns < 20)
     model = CoClustering(divergence=divergence, shrinkage=shrinkage, epochs=3, **SMALL)
     model = model.fit(ratings.select(~late)).update(ratings.select(late))
-    arrays = model.knowledge.user_arrays | model.knowledge.shared_arrays
+    arrays = model.parameters.to_file().users | model.parameters.to_file().shared
     combine = np.add if divergence == "euclidean" else np.multiply
     baseline = combine.outer(arrays["user_levels"], arrays["item_levels"])
     dense = Dense(TABLE, (model.user_labels, model.item_labels), (4, 3), 6, divergence, baseline)

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from sklearn.metrics import adjusted_rand_score
 
 from gpucf import CoClustering, Ratings
-from gpucf.algorithms.coclustering.start import Start
-from gpucf.algorithms.coclustering.trainer import ClusterTrainer
+from gpucf.coclustering.start import Start
+from gpucf.coclustering.trainer import ClusterTrainer
 from gpucf.errors import DataError, OptionError, TooLargeError
 from tests.coclustering.reference import (
     DIVERGENCES,

@@ -4,7 +4,7 @@ import os
 import sys
 from contextlib import contextmanager
 
-from gpucf.backends.cuda import probe
+from gpucf.device.cuda import probe
 
 REAL_GPU_VARIABLE = "GPUCF_TEST_REAL_GPU"
 

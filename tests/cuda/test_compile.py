@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from gpucf.backends.cuda import probe
-from gpucf.backends.cuda.sources import KERNELS, compile_options, source_text
+from gpucf.device.cuda import probe
+from gpucf.device.cuda.sources import KERNELS, compile_options, source_text
 from tests.cuda import variants
 from tests.cuda.emulator.build import cached
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gpucf.backends.cuda import probe
+from gpucf.device.cuda import probe
 from tests.cuda.emulator.card import DeviceFault
 
 FAULTS = Path(__file__).with_name("faults.cu")

@@ -6,18 +6,18 @@ import numpy as np
 
 from bench.gpu.checks import ROOT
 from bench.gpu.hogwild import FACTORS, HogwildKernels
-from gpucf.backends.fpsgd_protocol import UpdateRule
-from tests.cuda.problems import STILL, Problem
+from gpucf.fpsgd.kernels import UpdateRule
+from tests.fpsgd.cuda_problems import STILL, Problem
 
 
 def test_the_baseline_makes_the_products_update(gpu):
     """No two ratings share a row, so only half precision tells the two apart."""
     table = np.where(np.eye(70), np.linspace(-2, 2, 70), np.nan)
-    pace = STILL._replace(rate=0.1, bias_rate=0.05)
+    step_sizes = STILL._replace(rate=0.1, bias_rate=0.05)
     ours, theirs = (Problem(gpu, table, UpdateRule(FACTORS)) for _ in range(2))
     baseline = HogwildKernels(gpu, UpdateRule(FACTORS), warps_per_multiprocessor=4)
     theirs.blocked = baseline.block(theirs.matrix, theirs.layout, 0.0, 1.0, key=0)
-    np.testing.assert_allclose(theirs.train(pace), ours.train(pace), rtol=1e-3)
+    np.testing.assert_allclose(theirs.train(step_sizes), ours.train(step_sizes), rtol=1e-3)
     for got, expected in zip(
         [*theirs.users, *theirs.items], [*ours.users, *ours.items], strict=True
     ):

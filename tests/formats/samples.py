@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import gpucf
-from gpucf.models.model_file import FORMAT_VERSION
+from gpucf.trained.archive import FORMAT_VERSION
 from tests.planted import FACTORS
 
 HERE = Path(__file__).parent
@@ -83,7 +83,7 @@ CHECKPOINTS = {
 
 
 def answers(model, seen):
-    split = model.knowledge.split
+    split = model.trained.split
     return {
         "predictions": model.predict(USERS, ITEMS).tolist(),
         "list": model.recommend("u7", n=3, include_seen=not seen)[0].tolist(),

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gpucf
-from gpucf.models.model_file import FORMAT_VERSION
+from gpucf.trained.archive import FORMAT_VERSION
 from tests.formats.samples import CHECKPOINTS, HERE, ITEMS, MODELS, USERS, answers, ratings
 
 VERSIONS = range(1, FORMAT_VERSION + 1)

@@ -130,7 +130,7 @@ def test_constraints_hold_in_the_trained_model():
     plain = fpsgd(epochs=20, non_negative=True, l1=1e-9, biases=False).fit(planted())
     assert (model.item_factors == 0).sum() > 2 * (plain.item_factors == 0).sum()
     product = model.user_factors[:50] @ model.item_factors[0]
-    expected = np.clip(product, *model.knowledge.span)
+    expected = np.clip(product, *model.trained.span)
     np.testing.assert_allclose(model.predict(np.arange(50), 0), expected, rtol=1e-5)
 
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import gpucf
 from gpucf import FPSGD, Ratings
-from gpucf.algorithms.objectives import OBJECTIVES
 from gpucf.errors import DataError, OptionError, TooLargeError, TrainingError
+from gpucf.fpsgd.losses import LOSSES
 from tests.planted import FACTORS, planted, planted_triples
 
 
@@ -26,7 +26,7 @@ def test_defaults_come_near_the_planted_noise_and_report_the_true_error():
     model = fpsgd().fit(train, test=test)
     assert model.summary["test_rmse"] == pytest.approx(rmse(model, test), rel=1e-5)
     assert model.summary["test_rmse"] < 0.38 < 0.75 < model.summary["baseline_rmse"]
-    assert model.summary["ratings"] == len(train) == model.knowledge.user_counts.sum()
+    assert model.summary["ratings"] == len(train) == model.trained.user_counts.sum()
 
 
 def test_the_test_ratings_never_steer_training():
@@ -47,8 +47,7 @@ def test_one_seed_gives_one_model_in_any_row_order():
     again = fpsgd(epochs=5).fit(
         Ratings.from_arrays(users[shuffled], items[shuffled], values[shuffled])
     )
-    np.testing.assert_equal(again.knowledge.shared_arrays, first.knowledge.shared_arrays)
-    np.testing.assert_equal(again.knowledge.user_arrays, first.knowledge.user_arrays)
+    np.testing.assert_equal(again.parameters.arrays(), first.parameters.arrays())
 
 
 @pytest.mark.parametrize(
@@ -165,9 +164,9 @@ def test_held_out_ratings_must_exist():
 
 
 def test_a_default_rate_that_diverges_is_lowered(monkeypatch):
-    monkeypatch.setitem(OBJECTIVES, "squared", replace(OBJECTIVES["squared"], rate=4.0))
+    monkeypatch.setitem(LOSSES, "squared", replace(LOSSES["squared"], rate=4.0))
     model = fpsgd(epochs=30).fit(planted(), test_size=0.1)
-    assert model.knowledge.details["learning_rate"] < 1
+    assert model.parameters.learning_rate < 1
     assert model.summary["test_rmse"] < model.summary["baseline_rmse"]
 
 

@@ -55,14 +55,14 @@ def check_allgather_takes_any_lengths(comm, place):
 def check_alltoall_takes_any_lengths(comm, place):
     for row, scale in [((), 1), ((3,), 30_000)]:
 
-        def parcel(source, target, row=row, scale=scale):
+        def message(source, target, row=row, scale=scale):
             return sample(((source + 2 * target + 1) % 3 * scale, *row), np.float32, source, target)
 
         ranks = range(comm.size)
-        arrived = comm.alltoall([place.put(parcel(comm.rank, rank)) for rank in ranks]).wait()
+        arrived = comm.alltoall([place.put(message(comm.rank, rank)) for rank in ranks]).wait()
         for source, got in zip(ranks, arrived, strict=True):
             assert isinstance(got, place.kind)
-            assert_array_equal(place.get(got), parcel(source, comm.rank), strict=True)
+            assert_array_equal(place.get(got), message(source, comm.rank), strict=True)
 
 
 def check_the_ring_fills_a_view_from_the_next_rank(comm, place):

@@ -4,8 +4,8 @@ import os
 import signal
 import sys
 
-from gpucf.algorithms.fpsgd.trainer import FactorTrainer
 from gpucf.cli.app import main
+from gpucf.fpsgd.trainer import FactorTrainer
 
 if __name__ == "__main__":
     fault, *words = sys.argv[1:]

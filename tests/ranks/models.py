@@ -3,6 +3,7 @@
 from numpy.testing import assert_array_equal
 
 from gpucf import FPSGD, CoClustering
+from gpucf.trained.model_file import to_file
 from tests.planted import FACTORS
 
 SMALL = {
@@ -17,7 +18,7 @@ def small(algorithm="fpsgd", **options):
 
 
 def assert_same_model(one, other):
-    ours, theirs = (model.knowledge.to_file()[1] for model in (one, other))
+    ours, theirs = (to_file(model.trained)[1] for model in (one, other))
     assert ours.keys() == theirs.keys()
     for name, array in ours.items():
         assert_array_equal(array, theirs[name], err_msg=name, strict=True)

@@ -14,7 +14,7 @@ from gpucf import Ratings
 from gpucf.data.ids import IdMap
 from gpucf.errors import StaleModelError
 from tests.planted import write_csv
-from tests.serving.conftest import held_out, trained
+from tests.trained_models import held_out, trained
 
 
 def newcomer(user):

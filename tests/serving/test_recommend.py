@@ -6,12 +6,12 @@ import pytest
 
 import gpucf
 from gpucf.errors import DataError, OptionError
-from tests.serving.conftest import KINDS, trained, triples
+from tests.trained_models import KINDS, trained, triples
 
 
 def all_scores(model):
     """In float64, less what does not change a ranking."""
-    form = model._bilinear()
+    form = model.parameters.bilinear(1)
     return form.user_vectors.astype(float) @ form.item_vectors.T + form.item_biases
 
 
@@ -21,11 +21,11 @@ def test_lists_are_the_best_unseen_items_and_scores_are_predictions(kind):
     users = np.repeat(model.user_ids, 7)
     np.testing.assert_allclose(scores.ravel(), model.predict(users, items.ravel()), atol=2e-5)
 
-    user_rows, item_rows = model.knowledge.users.lookup, model.knowledge.items.lookup
+    user_rows, item_rows = model.trained.users.lookup, model.trained.items.lookup
     expected, (seen_users, seen_items) = all_scores(model), triples(kind)[:2]
     expected[user_rows(seen_users), item_rows(seen_items)] = -np.inf
-    known = model.knowledge.user_counts > 0
-    expected[:, model.knowledge.item_counts == 0] = -np.inf
+    known = model.trained.user_counts > 0
+    expected[:, model.trained.item_counts == 0] = -np.inf
     listed = np.take_along_axis(expected, item_rows(items.ravel()).reshape(-1, 7), axis=1)
     np.testing.assert_allclose(listed[known], -np.sort(-expected)[known, :7], atol=1e-5)
 
@@ -45,7 +45,7 @@ def test_one_many_and_all_agree_after_loading_on_any_device(kind, device, tmp_pa
 
 def test_small_batches_change_nothing(monkeypatch):
     expected = trained().recommend(), trained().similar_users()
-    monkeypatch.setattr("gpucf.models.seen.BATCH_ENTRIES", 700)
+    monkeypatch.setattr("gpucf.trained.seen.BATCH_ENTRIES", 700)
     np.testing.assert_equal((trained().recommend(), trained().similar_users()), expected)
 
 
@@ -126,8 +126,8 @@ def test_a_bad_length_is_refused(n):
 @pytest.mark.parametrize("side", ["user", "item"])
 def test_similar_equals_brute_force(kind, side):
     model = trained(kind)
-    vectors = getattr(model._bilinear(), f"{side}_vectors").astype(float)
-    counts = getattr(model.knowledge, f"{side}_counts")
+    vectors = getattr(model.parameters.bilinear(1), f"{side}_vectors").astype(float)
+    counts = getattr(model.trained, f"{side}_counts")
     known = counts > 0
     units = vectors[known] / np.linalg.norm(vectors[known], axis=1, keepdims=True)
     units *= np.sqrt(counts / (counts + 10))[known, None]

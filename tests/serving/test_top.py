@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpucf.algorithms.ranking_metrics import popular_items
-from gpucf.backends.cpu.backend import CpuBackend
-from gpucf.backends.ranking_protocol import ItemLists
+from gpucf.device.cpu.backend import CpuBackend
+from gpucf.evaluation.metrics import popular_items
+from gpucf.serving.top import make_ranker
+from gpucf.trained.seen import ItemLists
 
 
 def lists_of(flags):
@@ -28,7 +29,7 @@ def case(users, items, width, seed=0, whole=False):
 
 
 def search(backend, count, vectors, items, biases, allowed, skipped):
-    return backend.ranker(items, biases).top(vectors, count, allowed, lists_of(skipped))
+    return make_ranker(backend, items, biases).top(vectors, count, allowed, lists_of(skipped))
 
 
 def brute_force(count, vectors, items, biases, allowed, skipped):
@@ -68,7 +69,7 @@ def test_the_bits_do_not_depend_on_the_device_or_the_batch(backend):
 
 
 def test_a_gpu_works_through_users_in_batches(backend, monkeypatch):
-    monkeypatch.setattr("gpucf.backends.cuda.top.TABLE_BYTES", 1000)
+    monkeypatch.setattr("gpucf.serving.top_cuda.TABLE_BYTES", 1000)
     arrays = case(11, 50, 3, whole=True)
     np.testing.assert_equal(search(backend, 4, *arrays), brute_force(4, *arrays))
 

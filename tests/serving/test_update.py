@@ -11,7 +11,7 @@ from gpucf.errors import DataError
 from tests.formats.samples import HERE
 from tests.planted import FACTORS, write_csv
 from tests.ranks.models import assert_same_model
-from tests.serving.conftest import KINDS, RATED, held_out, ratings_of, table, trained, triples
+from tests.trained_models import KINDS, RATED, held_out, ratings_of, table, trained, triples
 
 
 def grid(model, users, items):
@@ -19,7 +19,7 @@ def grid(model, users, items):
 
 
 def seen_pairs(model):
-    offsets, items = model.knowledge.seen
+    offsets, items = model.trained.seen
     users = np.repeat(model.user_ids, np.diff(offsets))
     return [(str(user), str(item)) for user, item in zip(users, model.item_ids[items], strict=True)]
 
@@ -41,9 +41,7 @@ def test_newcomers_are_learnt_and_nothing_else_moves(kind, side):
         assert warm["ndcg_at_10"] > 1.2 * cold["ndcg_at_10"]
     else:
         assert warm["rmse"] < min(0.9 * cold["rmse"], warm["baseline_rmse"])
-        assert (
-            model.knowledge.user_counts.sum() == model.knowledge.item_counts.sum() == len(train[0])
-        )
+        assert model.trained.user_counts.sum() == model.trained.item_counts.sum() == len(train[0])
 
 
 @pytest.mark.parametrize("kind", RATED)
@@ -66,7 +64,7 @@ def test_a_pair_that_is_rated_again_counts_once(kind):
     np.testing.assert_array_equal(model.update(new).predict("ann", model.item_ids), once)
     model.update(Ratings.from_arrays(["ann"], [1], [1]))
     assert model.predict("ann", 1) < once[1]
-    assert model.knowledge.user_counts[model.knowledge.user_rows(["ann"])] == 3
+    assert model.trained.user_counts[model.trained.rows("user", ["ann"])] == 3
     assert [update["rated_again"] for update in model.summary["updates"]] == [0, 3, 1]
 
 
@@ -80,7 +78,7 @@ def test_seen_lists_follow_the_ids_whatever_their_new_order(pairs):
     before = grid(model, [50, 51], range(40, 60))
     model.update(Ratings.from_arrays(*zip(*pairs, strict=True), [4] * len(pairs)))
     assert sorted(seen_pairs(model)) == sorted(expected)
-    assert (np.diff(model.knowledge.seen.keys()) > 0).all()
+    assert (np.diff(model.trained.seen.keys()) > 0).all()
     np.testing.assert_array_equal(grid(model, [50, 51], range(40, 60)), before)
 
 
@@ -96,17 +94,17 @@ def test_a_chain_of_newcomers_is_followed_and_an_island_is_reported(kind, caplog
 
 def test_held_out_pairs_that_are_folded_in_count_as_trained_on(tmp_path):
     model, test = trained(), held_out()
-    assert not model.knowledge.trained_on(test).any()
+    assert not model.trained.trained_on(test).any()
     chosen = np.arange(len(test)) % 3 == 0
     model.update(test.select(chosen)).update(Ratings.from_arrays(["a", 1], [1, "b"], [3, 3]))
     model.save(tmp_path / "model.npz")
     np.testing.assert_array_equal(
-        gpucf.load(tmp_path / "model.npz").knowledge.trained_on(test), chosen
+        gpucf.load(tmp_path / "model.npz").trained.trained_on(test), chosen
     )
     model.save(tmp_path / "private.npz", seen=False)
-    private = gpucf.load(tmp_path / "private.npz").knowledge
-    assert not (private.is_new_to(test) & chosen).any()
-    assert private.is_new_to(test).any()
+    private = gpucf.load(tmp_path / "private.npz").trained
+    assert not (private.untrained(test) & chosen).any()
+    assert private.untrained(test).any()
 
 
 def members(path):
@@ -157,7 +155,7 @@ def test_any_update_may_be_repeated(batches):
         ratings = Ratings.from_arrays(*zip((20, 30, 4), *batch, strict=True))
         once = copy.copy(model.update(ratings))
         assert_same_model(model.update(ratings), once)
-        assert model.knowledge.user_counts.sum() == model.knowledge.item_counts.sum()
+        assert model.trained.user_counts.sum() == model.trained.item_counts.sum()
 
 
 def test_an_island_is_learnt_once_something_links_it():
@@ -181,8 +179,8 @@ def test_listing_from_ratings_that_were_folded_in_does_not_learn_them_twice(comm
 
 def test_a_stranger_gets_what_an_update_would_give(kind):
     model, items, values = trained(kind), [4, 9, 17, 60], [5, 1, 5, 2]
-    knowledge, listed = model.knowledge, model.recommend_from([*items, "unheard of"], [*values, 3])
-    assert model.knowledge is knowledge
+    held, listed = model.trained, model.recommend_from([*items, "unheard of"], [*values, 3])
+    assert model.trained is held
     assert not np.array_equal(listed[0], model.recommend("new")[0])
     expected = model.update(Ratings.from_arrays([5000] * 4, items, values)).recommend(5000)
     np.testing.assert_equal(listed, expected)
@@ -199,10 +197,10 @@ def test_a_stranger_gets_what_an_update_would_give(kind):
 )
 def test_bad_ratings_leave_the_model_as_it_was(columns, message):
     model = trained()
-    knowledge = model.knowledge
+    held = model.trained
     with pytest.raises(DataError, match=message):
         model.update(Ratings.from_arrays(*columns))
-    assert model.knowledge is knowledge
+    assert model.trained is held
 
 
 def test_an_update_that_turns_ids_into_text_says_so(caplog):

@@ -47,12 +47,12 @@ def shard_ratings(
 
 
 def gather_ratings(part: Ratings, comm: Communicator, threads: int) -> Ratings:
-    """Collective. All ranks' parts on rank 0, and no ratings on the others."""
+    """Collective. All ranks' parts on rank 0, and no ratings on the others. Parts may overlap."""
+    if comm.size == 1:
+        return part
     users = united(part.users, comm)
     all_first = Ownership(users, np.array([0] + [len(users)] * comm.size))
-    return Ratings.from_triples(
-        route(_triples(part), comm, threads, all_first)[0], "error", threads
-    )
+    return Ratings.from_triples(route(_triples(part), comm, threads, all_first)[0], "mean", threads)
 
 
 def _triples(ratings: Ratings) -> Triples:

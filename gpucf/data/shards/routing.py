@@ -15,7 +15,7 @@ from gpucf.data.arrays import Text
 from gpucf.data.ids import IdMap
 from gpucf.data.matrix import RatingMatrix, balanced_cuts, offsets_of
 from gpucf.data.ratings import Ratings
-from gpucf.data.shards.post import Post
+from gpucf.data.shards.exchange import TripleExchange
 from gpucf.data.triples import Triples
 from gpucf.data.twins import merge_twins
 from gpucf.errors import DataError
@@ -105,8 +105,8 @@ def route(
         np.add.at(totals, user_rows, _user_counts(triples))
         ownership = Ownership.balanced(users, offsets_of(comm.allreduce(totals).wait()), comm.size)
     owners = ownership.owners(users)
-    post = Post(comm, owners, user_rows, item_rows, any(have_values), any(have_times))
-    pieces, count = post.deliver(triples.pieces, max(piece_counts), threads)
+    exchange = TripleExchange(comm, owners, user_rows, item_rows, any(have_values), any(have_times))
+    pieces, count = exchange.deliver(triples.pieces, max(piece_counts), threads)
     own = some_ids(users, np.flatnonzero(owners == comm.rank))
     return Triples(own, items, pieces, count, any(have_values)), ownership, users
 
@@ -133,8 +133,8 @@ def united(ids: IdMap, comm: Communicator) -> IdMap:
         to, source = (comm.rank - 2**power) % comm.size, (comm.rank + 2**power) % comm.size
         arrays, arrived = _EMPTY_ID_ARRAYS | ids.to_arrays(), []
         for array in arrays.values():
-            parcels = [array if rank == to else array[:0] for rank in range(comm.size)]
-            arrived.append(comm.alltoall(parcels).wait()[source])
+            messages = [array if rank == to else array[:0] for rank in range(comm.size)]
+            arrived.append(comm.alltoall(messages).wait()[source])
         integers, offsets, text = arrived
         ids = ids.union(IdMap(Text(offsets, text) if len(offsets) else integers))
     return ids
@@ -142,7 +142,7 @@ def united(ids: IdMap, comm: Communicator) -> IdMap:
 
 def some_ids(ids: IdMap, rows: np.ndarray) -> IdMap:
     """The map of some ascending rows of `ids`, in which they keep their order."""
-    if "integers" in ids.to_arrays() or not len(rows):
+    if not ids.is_text or not len(rows):
         return IdMap(ids.take(rows)) if len(rows) else _NO_IDS
     return IdMap(Text.of_arrow(ids.take_arrow(rows)))
 
@@ -150,5 +150,5 @@ def some_ids(ids: IdMap, rows: np.ndarray) -> IdMap:
 def _rows_in(whole: IdMap, some: IdMap) -> np.ndarray:
     if not len(some):
         return np.empty(0, np.int64)
-    is_text = "text" in some.to_arrays()
+    is_text = some.is_text
     return whole.lookup(some.take_arrow(np.arange(len(some))) if is_text else some.raw)

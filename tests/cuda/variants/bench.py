@@ -1,8 +1,8 @@
 from dataclasses import replace
 
 from bench.gpu import hogwild, sweep
-from gpucf.backends.cuda.tuning import Tuning
-from gpucf.backends.fpsgd_protocol import UpdateRule
+from gpucf.fpsgd.cuda.tuning import Tuning
+from gpucf.fpsgd.kernels import UpdateRule
 
 RULE = UpdateRule(hogwild.FACTORS)
 SWEPT = [replace(Tuning.default(RULE), **changes).constants(RULE) for changes in sweep.TUNINGS]

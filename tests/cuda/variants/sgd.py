@@ -1,6 +1,6 @@
-from gpucf.backends.cuda.tuning import Tuning
-from gpucf.backends.fpsgd_protocol import UpdateRule
-from gpucf.jit.losses import LOSSES
+from gpucf.fpsgd.cuda.tuning import Tuning
+from gpucf.fpsgd.kernels import UpdateRule
+from gpucf.fpsgd.losses import LOSSES
 
 # The widths at which a lane has the most to hold for its block's size, and every other option.
 RULES = [

@@ -1,1 +1,0 @@
-"""Co-clustering's training, for every device and rank count."""

@@ -1,1 +1,0 @@
-"""FPSGD's training, for every device and rank count."""

@@ -1,1 +1,0 @@
-"""Whole passes over the ratings, on one kind of device each."""

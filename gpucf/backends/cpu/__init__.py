@@ -1,1 +1,0 @@
-"""The CPU back end: numba kernels on a pool of threads."""

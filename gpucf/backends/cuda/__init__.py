@@ -1,1 +1,0 @@
-"""The CUDA back end: CuPy launchers for the sources in kernels/."""

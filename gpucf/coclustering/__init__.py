@@ -1,0 +1,1 @@
+"""Bregman co-clustering. Start at plan.py."""

@@ -1,0 +1,1 @@
+"""Co-clustering's passes on the CPU."""

@@ -1,1 +1,0 @@
-"""The file formats. Each turns a file, or a share of one, into jobs that yield batches."""

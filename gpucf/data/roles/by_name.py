@@ -1,0 +1,232 @@
+"""Decides which columns of a table hold the user, the item, the rating and the time."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from gpucf.data.roles import names as naming
+from gpucf.data.roles.cells import TRUTH, is_date, is_fraction, is_moment, is_number, mostly, shown
+from gpucf.data.roles.hints import NO_HINTS, Hints
+from gpucf.data.roles.names import best_named, find_name, is_position, listed, plain
+from gpucf.errors import DataError
+from gpucf.options.reading import Columns
+
+ASK = "Name the columns with --columns USER,ITEM,RATING (names, or positions from 1)."
+Cells = Callable[[int], list[str]]  # the first cells of a column, as text, without the empty ones
+_YEAR = re.compile(r"\b(19|20)\d\d\b")
+_SENTENCE = re.compile(r"(\S+\s+){3,}[a-z]+[.!?]*")
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Positions from 0. No `value` means clicks."""
+
+    user: int
+    item: int
+    value: int | None = None
+    time: int | None = None
+    clock: int | None = None  # the time of day, where `time` is only a date
+    hints: Hints = NO_HINTS
+
+    def positions(self) -> list[int]:
+        chosen = self.user, self.item, self.value, self.time, self.clock
+        return [at for at in chosen if at is not None]
+
+    def describe(self, names: Sequence[str] | None) -> str:
+        value = "count" if self.hints.has_counts else "rating"
+        chosen = {"user": self.user, "item": self.item, value: self.value, "time": self.time}
+        chosen["time of day"] = self.clock
+        return ", ".join(
+            f"{role} = {shown(names[at]) if names and at < len(names) else f'column {at + 1}'}"
+            for role, at in chosen.items()
+            if at is not None
+        )
+
+
+def refuse_wide(place: str, width: int) -> DataError:
+    return DataError(
+        f"{place} looks like a wide matrix: {width:,} columns, one for each item. gpucf reads one "
+        "rating a row, as user,item,rating: reshape it, as pandas.melt does. If it is no matrix, "
+        "name its columns with --columns USER,ITEM,RATING."
+    )
+
+
+def roles_by_name(place: str, names: Sequence[str], cells: Cells, pairs_only: bool) -> Roles:
+    found = {role: best_named(role, names) for role in ("user", "item", "rating")}
+    unknown = [
+        at
+        for at, name in enumerate(names)
+        if not naming.roles_named([name])
+        and not _numbers_rows(at, names, cells)
+        and not _holds_dates(name, cells(at))
+    ]
+    missing = [role for role in ("user", "item") if not found[role]]
+    if len(missing) == len(unknown) == 1 and (found["rating"] or len(names) == 2):
+        # Ids come before the rating. What follows it is mostly about the rating.
+        at = unknown[0]
+        is_placed = naming.is_key(names[at]) or all(at < later for later in found["rating"])
+        is_prose = any(map(_SENTENCE.fullmatch, cells(at)))
+        if is_placed and not is_prose and _may_be_id(names[at], cells(at)):
+            found[missing.pop()] = [unknown.pop()]
+    for role in ("user", "item") if pairs_only else found:
+        rivals = found[role]
+        if len(rivals) == 1 and role != "rating":
+            rivals = sorted(rivals + _rival_ids(role, rivals[0], unknown, names, cells))
+        if len(rivals) > 1:
+            either = listed([names[at] for at in rivals])
+            raise DataError(f"{place}: the {role} could be any of {either}. {ASK}")
+    if "item" in missing and len(unknown) >= 2 * len(missing) and not found["rating"]:
+        raise DataError(f"{refuse_wide(place, len(names))} They are {listed(names)}.")
+    if missing:
+        raise DataError(f"{place}: none of {listed(names)} is known as the {missing[0]}. {ASK}")
+    if pairs_only:
+        return Roles(found["user"][0], found["item"][0])
+    if not found["rating"] and best_named("rating", re.findall(r"([^/=]+)=[^/]*/", place)):
+        raise DataError(
+            f"{place} has its rating only in a folder's name. Save the table without partitioning "
+            "by the rating, or read it as clicks with --columns USER,ITEM."
+        )
+    if unknown and not found["rating"]:
+        raise DataError(
+            f"{place}: none of {listed(names)} is known as the rating. {ASK} "
+            "For clicks, name only the user and the item."
+        )
+    roles = Roles(found["user"][0], found["item"][0], next(iter(found["rating"]), None))
+    return with_time(place, _with_value_hints(roles, names), names, cells)
+
+
+def _numbers_rows(at: int, names: Sequence[str], cells: Cells) -> bool:
+    if at == 0 and len(names) > 2 and plain(names[at]) == "id":
+        return len(set(cells(at))) == len(cells(at))
+    return naming.is_index(names[at])
+
+
+def _may_be_id(name: str, cells: list[str]) -> bool:
+    is_measure = mostly(is_number, cells, 1) and any(map(is_fraction, cells))
+    is_flag = mostly(lambda cell: cell.lower() in TRUTH, cells)
+    return not (naming.is_no_id(name) or is_measure or is_flag)
+
+
+def _rival_ids(
+    role: str, chosen: int, unknown: list[int], names: Sequence[str], cells: Cells
+) -> list[int]:
+    """A vague name yields to any column that may be the id, and a label to one named like an id."""
+    name = names[chosen]
+    if naming.is_vague(role, name):
+        rivals = unknown
+    elif naming.is_label(name) and plain(name) != "username":
+        weaker = [at for at, other in enumerate(names) if best_named(role, [other])]
+        rivals = [at for at in unknown + weaker if naming.is_key(names[at])]
+    else:
+        return []
+    return [at for at in rivals if _may_be_id(names[at], cells(at))]
+
+
+def _with_value_hints(roles: Roles, names: Sequence[str]) -> Roles:
+    if roles.value is None:
+        return roles
+    is_count = roles.value < len(names) and naming.is_count(names[roles.value])
+    return replace(roles, hints=Hints(has_counts=is_count, has_ratings=not is_count))
+
+
+def _holds_dates(name: str, cells: list[str]) -> bool:
+    """A large number may be an id, so it needs a name that suggests a time."""
+    test = is_moment if naming.suggests_time(name) else is_date
+    return naming.is_date_name(name) or mostly(test, cells)
+
+
+def _are_no_times(cells: list[str]) -> bool:
+    return bool(cells) and not any(is_number(cell) or is_date(cell) for cell in cells)
+
+
+def with_time(place: str, roles: Roles, names: Sequence[str], cells: Cells) -> Roles:
+    """Adds the column that is named as the time or, failing that, the lone column of dates."""
+    free = [at for at in range(len(names)) if at not in roles.positions()]
+    time = next((at for at in best_named("time", names) if at in free), None)
+    if time is None or _are_no_times(cells(time)):
+        others = (at for at in free if not naming.is_attribute_date(names[at]))
+        dated = [at for at in others if _holds_dates(names[at], cells(at))]
+        if len(dated) > 1:
+            rivals = listed([names[at] or f"column {at + 1}" for at in dated])
+            return replace(roles, hints=roles.hints._replace(rival_times=rivals))
+        if dated:
+            time, is_guess = dated[0], not naming.is_event_time(names[dated[0]])
+            roles = replace(roles, hints=roles.hints._replace(time_is_guess=is_guess))
+    if time is not None and _are_no_times(cells(time)) and mostly(_YEAR.search, cells(time)):
+        raise DataError(
+            f"{place}: the time {shown(cells(time)[0])} is in no known form. Write dates as "
+            "2024-01-31, or leave them out by ending the columns with a comma "
+            "(--columns USER,ITEM,RATING,)."
+        )
+    if time is None or not plain(names[time]).endswith("date"):
+        return replace(roles, time=time)
+    wanted = "time", plain(names[time]).removesuffix("date") + "time"
+    clocks = (at for at in free if plain(names[at]) in wanted and ":" in "".join(cells(at)))
+    return replace(roles, time=time, clock=next(clocks, None))
+
+
+def roles_as_given(
+    place: str,
+    columns: Columns,
+    names: Sequence[str] | None,
+    width: int,
+    cells: Cells,
+    pairs_only: bool,
+) -> Roles:
+    """A number is a position from 1. An empty third entry means clicks with a time."""
+
+    def position(column: str | int) -> int | None:
+        if column == "":
+            return None
+        if is_position(column):
+            if 1 <= int(column) <= width:
+                return int(column) - 1
+            raise DataError(
+                f"{place} has no column {column}: positions in columns (--columns) run from 1 "
+                f"to {width}."
+            )
+        assert isinstance(column, str)
+        if names is None:
+            raise DataError(
+                f"{place} has no header with the column {shown(column)}. "
+                "Give positions, as in --columns 1,2,3."
+            )
+        found = find_name(column, names)
+        if len(found) != 1:
+            raise DataError(
+                f"{place} has {len(found) or 'no'} columns named {shown(column)}; it has "
+                f"{listed(names)}. Correct columns (--columns), or give positions from 1."
+            )
+        return found[0]
+
+    user, item, *rest = (position(column) for column in columns[: 2 if pairs_only else 4])
+    assert user is not None and item is not None
+    value, time = [*rest, None, None][:2]
+    roles = _with_value_hints(Roles(user, item, value, time), names or ())
+    if len(set(roles.positions())) < len(roles.positions()):
+        raise DataError(f"{place}: columns (--columns) names one column twice.")
+    if len(rest) != 1 or value is None:
+        return roles
+    # Naming three columns must not silently change which duplicate is the latest.
+    if not names and roles.positions() == [0, 1, 2] and width > 3 and mostly(is_moment, cells(3)):
+        return replace(roles, time=3)
+    return with_time(place, roles, names or [""] * width, cells)
+
+
+def table_roles(
+    place: str,
+    names: Sequence[str],
+    cells: Cells,
+    columns: Columns | None,
+    pairs_only: bool = False,
+) -> Roles:
+    """For tables whose columns always have names, even if only 0, 1, 2."""
+    if columns is not None:
+        return roles_as_given(place, columns, names, len(names), cells, pairs_only)
+    if names and names[-1] == "__index_level_0__":  # pandas saves the index of a filtered frame
+        names = names[:-1]
+    unnamed = all(map(naming.is_unnamed, names))
+    numbers = [name[-1:] for name in names]
+    if unnamed and numbers in (["0", "1"], ["1", "2"], ["0", "1", "2"], ["1", "2", "3"]):
+        return Roles(0, 1, 2 if len(names) == 3 and not pairs_only else None)
+    return roles_by_name(place, names, cells, pairs_only)

@@ -1,0 +1,76 @@
+"""Says what a cell of a table holds, from its text."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+MISSING = {"NA", "N/A", "n/a", "NaN", "nan", "inf", "NULL", "null", "None", "\\N", "<NA>"}
+MISSING |= {"#N/A", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?", "#NUM!"}
+_POINT = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
+_GROUPED = {
+    "point": re.compile(r"[+-]?[1-9]\d{0,2}([, '\xa0\u202f]\d{3})+(\.\d*)?"),
+    "comma": re.compile(r"[+-]?[1-9]\d{0,2}([. '\xa0\u202f]\d{3})+(,\d*)?"),
+}
+MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_DATE = re.compile(
+    r"\d{4}([-/.])\d\d?\1\d\d?(?!\d)|\d\d?([-/.])\d\d?\2(\d{4}|\d\d)\b(?!\.\d)|\d\d \d\d?, \d{4}|"
+    rf"([a-z]+,? )?(\d\d?(st|nd|rd|th)?[-/. ]*|\d{{4}}[-/ ])({MONTHS})[a-z]*[-/., ]*\d\d|"
+    rf"([a-z]+,? )?({MONTHS})[a-z]*[-/. ]+\d\d?(st|nd|rd|th)?[-/, ]+\d\d|"
+    rf"({MONTHS})[a-z]*[-/., ]+\d{{4}}$|(19|20)\d\d-[01]\d$",
+    re.I,
+)
+_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
+TRUTH = {"true": 1.0, "false": 0.0}
+SAMPLE = 200  # rows
+A_DATE = "1970-01-01"  # stands for typed dates, which need a time zone database to be spelled
+Rows = list[list[str]]
+
+
+def readings(text: str) -> dict[str, float]:
+    """The number that `text` spells, under each decimal mark that makes it one."""
+    found = {}
+    text = text.replace("\u2212", "-")
+    for mark, own, other in (("point", ".", ","), ("comma", ",", ".")):
+        if _GROUPED[mark].fullmatch(text):
+            found[mark] = float(re.sub(rf"[^\d{own}-]", "", text).replace(own, "."))
+        elif other not in text and _POINT.fullmatch(text.replace(own, ".")):
+            found[mark] = float(text.replace(own, "."))
+    return found
+
+
+def is_number(text: str) -> bool:
+    return text.isdecimal() or bool(_POINT.fullmatch(text) or readings(text))
+
+
+def is_date(text: str) -> bool:
+    return bool(_DATE.match(text))
+
+
+def is_moment(text: str) -> bool:
+    """A date, or a number that is large enough to be a timestamp."""
+    if is_date(text) or _COMPACT_DATE.fullmatch(text):
+        return True
+    return len(text) > 4 and readings(text).get("point", 0) >= 1e8
+
+
+def is_fraction(text: str) -> bool:
+    return bool(re.fullmatch(r"-?\d{1,3}[.,]\d*[1-9]0*", text))
+
+
+def column_of(rows: Rows, at: int) -> list[str]:
+    return [row[at] for row in rows if at < len(row) and row[at] and row[at] not in MISSING]
+
+
+def as_cells(values: Iterable[Any]) -> list[str]:
+    """The values of a table's column, as `column_of` would give them from a text file."""
+    return column_of([[str(value)] for value in values if str(value) != "NaT"], 0)
+
+
+def mostly(test: Callable[[str], object], cells: list[str], share: float = 0.7) -> bool:
+    return bool(cells) and sum(bool(test(cell)) for cell in cells) >= share * len(cells)
+
+
+def shown(text: str) -> str:
+    """A user's text, short and printable enough for a message."""
+    cut = text if len(text) <= 60 else text[:57] + "..."
+    return '"' + "".join(c if c.isprintable() else repr(c)[1:-1] for c in cut) + '"'

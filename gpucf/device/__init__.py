@@ -1,0 +1,1 @@
+"""Arrays, memory, compiling and launching on each kind of device. It names no algorithm."""

@@ -1,0 +1,55 @@
+"""The Backend protocol on the host's cores."""
+
+import math
+from types import ModuleType
+
+import numpy as np
+
+from gpucf import resources
+from gpucf.data.matrix import RatingMatrix
+from gpucf.device.cpu import statistics
+from gpucf.jit.vectors import CACHE_LINE, LANES
+from gpucf.wording import counted
+
+
+class CpuBackend:
+    name = "cpu"
+    xp: ModuleType = np
+    compile_seconds = 0.0
+
+    def __init__(self, threads: int) -> None:
+        self.threads = self.layout_threads = threads
+        self.description = f"{counted(threads, 'thread')}, {32 * LANES}-bit vectors"
+
+    def to_device(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def to_host(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def zeros(self, shape: tuple[int, ...]) -> np.ndarray:
+        size = math.prod(shape)
+        spare = np.zeros(size + CACHE_LINE // 4, np.float32)
+        return spare[-spare.ctypes.data % CACHE_LINE // 4 :][:size].reshape(shape)
+
+    def synchronize(self) -> None:
+        pass
+
+    def require_memory(self, need: float, job: str, cure: str) -> None:
+        resources.require_memory(need, job, cure)
+
+    def load(self, matrix: RatingMatrix) -> RatingMatrix:
+        return matrix
+
+    def item_counts(self, matrix: RatingMatrix) -> np.ndarray:
+        return statistics.item_counts(matrix, self.threads)
+
+    def value_summary(self, matrix: RatingMatrix) -> tuple[float, float, float, float]:
+        return statistics.value_summary(matrix, self.threads)
+
+    def bias_sweep(
+        self, matrix: RatingMatrix, item_levels: np.ndarray, shrinkage: float
+    ) -> tuple[np.ndarray, np.ndarray, float]:
+        return statistics.bias_sweep(
+            matrix, item_levels, shrinkage, self.layout_threads, self.threads
+        )

@@ -1,0 +1,1 @@
+"""Scores a model on held-out ratings, and what rests on that: tuning and publishing."""

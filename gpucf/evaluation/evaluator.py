@@ -1,0 +1,187 @@
+"""The one evaluator of held-out ratings: for training, `evaluate`, `tune` and publishing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gpucf.comm.protocol import Communicator
+from gpucf.comm.single import SingleCommunicator
+from gpucf.data.ratings import Ratings
+from gpucf.device.cpu.backend import CpuBackend
+from gpucf.device.protocol import Backend
+from gpucf.evaluation.metrics import (
+    Scores,
+    metric_sums,
+    metric_values,
+    popular_items,
+    ranking_names,
+    ranking_sums,
+)
+from gpucf.lazy import cached_property
+from gpucf.options.serving import DEFAULT_LENGTH
+from gpucf.serving.predicting import predict_rows
+from gpucf.serving.recommending import RESULT_COST
+from gpucf.serving.snapshot import Snapshot
+from gpucf.trained import seen
+from gpucf.trained.profile import DataProfile, Pairs, rows_in
+from gpucf.trained.seen import ItemLists, pair_keys
+from gpucf.trained.targets import Target
+
+# From uint32 user rows and item rows, all with training ratings, to predictions; on the device.
+Predictor = Callable[[np.ndarray, np.ndarray], np.ndarray]
+# From user rows, a length, the allowed items and each user's skipped ones, to listed item rows.
+Lister = Callable[[np.ndarray, int, np.ndarray, ItemLists], np.ndarray]
+
+
+@dataclass(eq=False)
+class Evaluator:
+    """Scores predictions and lists, beside the baselines': biases alone, and popularity.
+
+    Among ranks, each holds its own users' `ratings`, and the methods that score are collective.
+    """
+
+    ratings: Ratings
+    profile: DataProfile
+    target: Target
+    seen: ItemLists | None  # what the users' lists leave out; only ranking needs it
+    backend: Backend
+    comm: Communicator = field(default_factory=SingleCommunicator)
+    n: int = DEFAULT_LENGTH
+    relevant: np.ndarray | None = None  # flags the ratings that a list can hit; None is all
+    trained: np.ndarray | None = None  # flags those that the model has learnt from
+
+    @classmethod
+    def of_model(
+        cls,
+        snapshot: Snapshot,
+        ratings: Ratings,
+        n: int = DEFAULT_LENGTH,
+        least: float | None = None,
+    ) -> "Evaluator":
+        """For a whole model, on the host. `least` is the least rating that is relevant."""
+        model, backend = snapshot.model, CpuBackend(snapshot.threads)
+        least = model.target.least_relevant(model.span) if least is None else least
+        trained = model.trained_on(ratings)
+        relevant = (ratings.matrix.values >= np.float32(least)) & ~trained
+        return cls(
+            ratings,
+            model,
+            model.target,
+            model.seen,
+            backend,
+            n=n,
+            relevant=relevant,
+            trained=trained,
+        )
+
+    @cached_property
+    def pairs(self) -> Pairs:
+        return self.profile.align(self.ratings)
+
+    def score(self, snapshot: Snapshot) -> tuple[Scores, Scores]:
+        """A trained model's own metrics, with the one that decides first; and the baseline's."""
+        if self.target.is_ranking:
+            ours, popular = self.ranking([self.lister(snapshot), self.popular], self.activity > 0)
+            return ndcg_first(ours), ndcg_first(popular)
+        return self.errors(self.predictions(snapshot)), self.errors(self.baseline_predictions)
+
+    def predictions(self, snapshot: Snapshot) -> np.ndarray:
+        pairs = self.pairs
+        predicted = predict_rows(snapshot.model, pairs.users, pairs.items, snapshot.threads)
+        return self.backend.to_device(predicted)
+
+    @cached_property
+    def baseline_predictions(self) -> np.ndarray:
+        pairs, profile = self.pairs, self.profile
+        return self.backend.to_device(
+            profile.baseline.predict(pairs.users, pairs.items, profile.span)
+        )
+
+    def errors_of(self, predict: Predictor) -> Scores:
+        """For a model under training. The baseline predicts the pairs with an unknown side."""
+        places, *rows = self._known
+        predictions = self.baseline_predictions.copy()
+        predictions[places] = predict(*rows)
+        return self.errors(predictions)
+
+    def errors(self, predictions: np.ndarray, part: np.ndarray | slice = slice(None)) -> Scores:
+        """The target's metrics over some `part` of the pairs. Empty if that is."""
+        names, span, xp = self.target.metrics, self.profile.span, self.backend.xp
+        return self._means(
+            names, metric_sums(names, predictions[part], self._values[part], span, xp)
+        )
+
+    @cached_property
+    def _known(self) -> list[np.ndarray]:
+        places = np.flatnonzero(self.pairs.known)
+        users, items = (side[places].astype(np.uint32) for side in self.pairs[:2])
+        return [self.backend.to_device(array) for array in (places, users, items)]
+
+    @cached_property
+    def _values(self) -> np.ndarray:
+        return self.backend.to_device(self.pairs.values)
+
+    @cached_property
+    def _user_rows(self) -> np.ndarray:
+        return rows_in(self.profile.users, self.ratings.users)
+
+    @cached_property
+    def activity(self) -> np.ndarray:
+        """The training ratings of each user of `ratings`."""
+        return np.append(self.profile.user_counts, 0)[self._user_rows]
+
+    @cached_property
+    def wanted(self) -> np.ndarray:
+        """The relevant ratings of each user of `ratings`."""
+        owners = self.ratings.user_rows()
+        owners = owners if self.relevant is None else owners[self.relevant]
+        return np.bincount(owners, minlength=len(self.ratings.users))
+
+    def lister(self, snapshot: Snapshot) -> Lister:
+        top, users = snapshot.recommender.top, int(np.count_nonzero(self.wanted))
+        return lambda rows, n, allowed, skipped: top(rows, n, allowed, skipped, users).rows
+
+    def popular(self, _: np.ndarray, n: int, allowed: np.ndarray, skipped: ItemLists) -> np.ndarray:
+        """The baseline's `Lister`."""
+        return popular_items(self.profile.item_counts, n, allowed, skipped)
+
+    def ranking(self, listers: list[Lister], group: np.ndarray) -> list[Scores]:
+        """Each lister's means over the users whom `group` flags and who have a relevant rating."""
+        assert self.seen is not None
+        users, allowed = np.flatnonzero(group & (self.wanted > 0)), self.profile.item_counts > 0
+        length, names = min(self.n, int(np.count_nonzero(allowed))), ranking_names(self.n)
+        sums = np.zeros((len(listers), len(names) + 1))
+        costs = seen.lengths(self.seen, self._user_rows[users]) + RESULT_COST * length
+        for run in seen.batches(costs) if len(users) else ():
+            own, rows = users[run], self._user_rows[users[run]]
+            hits, reopened = (lists.take(own) for lists in self._hits_and_reopened)
+            skipped = seen.without(self.seen.take(rows), reopened)
+            for total, lister in zip(sums, listers, strict=True):
+                total += ranking_sums(
+                    lister(rows, length, allowed, skipped), hits, self.wanted[own]
+                )
+        sums[:, 0] *= length / self.n  # a list that ends early has missed in its other places
+        return [self._means(names, total) for total in sums]
+
+    @cached_property
+    def _hits_and_reopened(self) -> list[ItemLists]:
+        """Pairs that training held out count as seen, yet are the very ones to rank."""
+        assert self.seen is not None
+        owners, items = self.ratings.user_rows(), self.pairs.items
+        hits, reopened = items >= 0, seen.holds(self.seen, self._user_rows[owners], items)
+        if self.relevant is not None:
+            hits &= self.relevant
+        if self.trained is not None:
+            reopened &= ~self.trained
+        keys = (np.sort(pair_keys(owners[chosen], items[chosen])) for chosen in (hits, reopened))
+        return [ItemLists.of_keys(one, len(self._user_rows)) for one in keys]
+
+    def _means(self, names: tuple[str, ...], sums: np.ndarray) -> Scores:
+        sums = self.comm.allreduce(sums).wait()
+        return metric_values(names, sums) if sums[-1] else {}
+
+
+def ndcg_first(ranking: Scores) -> Scores:
+    """It is the least noisy of the ranking metrics, and so the one that decides."""
+    return dict(reversed(ranking.items()))

@@ -1,0 +1,113 @@
+"""Measures of predictions, for NumPy and CuPy arrays alike, and of ranked lists."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpucf.data.matrix import ValueRange
+from gpucf.trained.seen import ItemLists, contains, pair_keys
+
+Scores = dict[str, float]  # metrics by name; the first one decides when to stop
+TINY = 1e-7  # keeps a logarithm finite
+
+
+def _squared(xp: Any, predictions: np.ndarray, values: np.ndarray, _: ValueRange) -> np.ndarray:
+    return xp.square(predictions - values)
+
+
+def _absolute(xp: Any, predictions: np.ndarray, values: np.ndarray, _: ValueRange) -> np.ndarray:
+    return xp.abs(predictions - values)
+
+
+def _kl(xp: Any, predictions: np.ndarray, values: np.ndarray, _: ValueRange) -> np.ndarray:
+    ratios = xp.maximum(values, TINY) / xp.maximum(predictions, TINY)
+    return values * xp.log(ratios) - values + predictions
+
+
+def _log_loss(xp: Any, predictions: np.ndarray, values: np.ndarray, span: ValueRange) -> np.ndarray:
+    chances = 1 - xp.abs(predictions - values) / (span.high - span.low)
+    return -xp.log(xp.maximum(chances, TINY))
+
+
+def _correct(xp: Any, predictions: np.ndarray, values: np.ndarray, span: ValueRange) -> np.ndarray:
+    return (predictions > span.middle) == (values > span.middle)
+
+
+_TERMS: dict[str, Callable[..., np.ndarray]] = {
+    "rmse": _squared,
+    "mae": _absolute,
+    "kl": _kl,
+    "log_loss": _log_loss,
+    "accuracy": _correct,
+}
+
+
+def metric_sums(
+    names: tuple[str, ...],
+    predictions: np.ndarray,
+    values: np.ndarray,
+    span: ValueRange,
+    xp: Any = np,
+) -> np.ndarray:
+    """Each metric's sum over the pairs, then their count: a host array that adds across pieces."""
+    predictions = predictions.astype(np.float64)
+    sums = [float(_TERMS[name](xp, predictions, values, span).sum()) for name in names]
+    return np.array([*sums, len(values)], np.float64)
+
+
+def metric_values(names: tuple[str, ...], sums: np.ndarray) -> dict[str, float]:
+    means = dict(zip(names, (sums[:-1] / sums[-1]).tolist(), strict=True))
+    return {name: math.sqrt(mean) if name == "rmse" else mean for name, mean in means.items()}
+
+
+def badness(name: str, value: float) -> float:
+    """A metric turned so that less is always better."""
+    return value if name in _TERMS and name != "accuracy" else -value
+
+
+def ranking_names(n: int) -> tuple[str, ...]:
+    return f"precision_at_{n}", f"recall_at_{n}", f"ndcg_at_{n}"
+
+
+def ranking_sums(
+    top: np.ndarray, relevant: ItemLists, totals: np.ndarray | None = None
+) -> np.ndarray:
+    """Each metric's sum over the users with a relevant item, then the count of those users.
+
+    These add across pieces and ranks, and `metric_values` turns them into means. `top`
+    is [users, n], as `Ranker.top` gives it. `totals` counts each user's relevant items, where
+    some have no row and so cannot be in `relevant`.
+    """
+    users, n = top.shape
+    totals = np.diff(relevant.offsets) if totals is None else totals
+    hits = contains(relevant.keys(), pair_keys(np.arange(users)[:, None], top))
+    hits, totals = hits[totals > 0], totals[totals > 0]
+    gains = 1 / np.log2(np.arange(n) + 2)
+    found, ideal = hits.sum(axis=1), gains.cumsum()[np.minimum(totals, n) - 1]
+    ndcg = (hits * gains).sum(axis=1) / ideal
+    return np.array([found.sum() / n, (found / totals).sum(), ndcg.sum(), len(totals)])
+
+
+def popular_items(
+    counts: np.ndarray, n: int, allowed: np.ndarray, skipped: ItemLists
+) -> np.ndarray:
+    """The popularity baseline: like the rows of `Ranker.top`, with `counts` as everyone's score."""
+    from_most = np.flatnonzero(allowed)[np.argsort(-counts[allowed], kind="stable")]
+    standings = np.full(len(counts), len(counts), np.uint32)
+    standings[from_most] = np.arange(len(from_most))
+    users = np.arange(len(skipped.offsets) - 1)
+    top, reach = np.full((len(users), n), -1, np.int32), n
+    while len(users):
+        reach = min(3 * reach, len(from_most))
+        lists = skipped.take(users)
+        entries = np.flatnonzero((standings < reach).take(lists.items))
+        owners = np.repeat(np.arange(len(users)), np.diff(np.searchsorted(entries, lists.offsets)))
+        free = np.ones((len(users), reach), bool)
+        free[owners, standings[lists.items[entries]]] = False
+        places = free.cumsum(axis=1, dtype=np.int32)
+        who, which = np.nonzero(free & (places <= n))
+        top[users[who], places[who, which] - 1] = from_most[which]
+        users = users[(top[users, -1] < 0) & (reach < len(from_most))]
+    return top

@@ -1,0 +1,1 @@
+"""Matrix factorization by fast parallel SGD. Start at plan.py."""

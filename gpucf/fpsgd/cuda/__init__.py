@@ -1,0 +1,1 @@
+"""FPSGD's passes on a GPU: CuPy launchers for the sources in kernels/."""

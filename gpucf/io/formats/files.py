@@ -1,0 +1,82 @@
+"""Tells a file's format by its content, and reads it: as ratings, or whole as rows of text."""
+
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import Any, NamedTuple
+
+from gpucf.data.roles.cells import Rows
+from gpucf.errors import DataError
+from gpucf.io.formats.blocks import TextFile
+from gpucf.io.formats.tables import arrow_tasks, npz_tasks, parquet_tasks, table_rows
+from gpucf.io.formats.tasks import Request, Span, Task
+from gpucf.io.formats.text import text_tasks
+from gpucf.io.records import records, split_lines
+from gpucf.io.sources import Opened, Source, failures_named, opened, unchanged_sources
+
+_FORMATS = {
+    b"PAR1": parquet_tasks,
+    b"ARROW1": arrow_tasks,
+    b"PK\x03\x04": npz_tasks,
+}
+_REFUSED = {
+    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
+    b"\x93NUMPY": "a dense NumPy array. Load it, and use Ratings.from_arrays",
+    b"SQLite format 3": "a SQLite database. Export the table as CSV or Parquet",
+    b"\x80\x04": "a pickle, which gpucf never loads. Save the table as Parquet",
+    b"\x80\x05": "a pickle, which gpucf never loads. Save the table as Parquet",
+    b"version https://git-lfs": "a Git LFS pointer, not the data. Run git lfs pull",
+}
+TableTasks = Callable[[Source, Opened, Span, Request], Iterator[Task]]
+
+
+class Table(NamedTuple):
+    name: str
+    rows: Rows
+    is_named: bool  # its format says that the first row names the columns
+
+
+def _binary_format(source: Source, file: Opened) -> TableTasks | None:
+    """None for text."""
+    for magic, description in _REFUSED.items():
+        if file.start.startswith(magic):
+            raise DataError(f"{source.name} is {description}.")
+    if file.start[257:263] in (b"ustar\0", b"ustar "):
+        raise DataError(f"{source.name} is a tar archive. Unpack it, and give the folder.")
+    # Text may start with the same letters, but has no control character after them.
+    if not any(byte < 9 or 13 < byte < 26 for byte in file.start[:16]):
+        return None
+    return next((tasks for magic, tasks in _FORMATS.items() if file.start.startswith(magic)), None)
+
+
+def file_tasks(source: Source, span: Span, request: Request) -> Iterator[Task]:
+    with opened(source) as file:
+        if table_tasks := _binary_format(source, file):
+            with failures_named(source.name):
+                yield from table_tasks(source, file, span, request)
+        else:
+            yield from text_tasks(source, file, span, request)
+
+
+def read_tables(
+    source: Any, encoding: str, separator_of: Callable[[list[str]], str]
+) -> list[Table]:
+    """Each file of `source` that has any rows. `separator_of` is given a text file's lines."""
+    with unchanged_sources(source) as sources:
+        tables = [_read_table(one, encoding, separator_of) for one in sources]
+    return [table for table in tables if table.rows and table.rows[0]]
+
+
+def _read_table(source: Source, encoding: str, separator_of: Callable[[list[str]], str]) -> Table:
+    name = source.name
+    with opened(source) as file:
+        if _binary_format(source, file):
+            with failures_named(name):
+                return Table(name, table_rows(source, file), is_named=True)
+        text = TextFile(source, file, encoding, Span())
+        content = "".join(block.text(name) for block in chain([text.first], text.blocks()))
+    lines, rows = split_lines(content.removeprefix("\ufeff")), []
+    for line, cells in records(lines, separator_of(lines)):
+        if cells is None:
+            raise DataError(f"{name}, line {line + 1:,}: its quotes do not pair up. Fix the line.")
+        rows.append(cells)
+    return Table(name, rows, is_named=False)

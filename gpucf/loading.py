@@ -1,0 +1,44 @@
+"""Opens a model file of any algorithm."""
+
+from typing import Any
+
+from gpucf.algorithms import model_class
+from gpucf.data.ratings import Ratings
+from gpucf.fpsgd.model import FPSGD
+from gpucf.io.access import Access
+from gpucf.io.outputs import PathLike, taking_turn
+from gpucf.model import Model
+from gpucf.options.running import DeviceOptions
+from gpucf.trained.origin import Origin
+
+
+def load(
+    path: PathLike,
+    *,
+    seen: bool = True,
+    device: str = DeviceOptions.device,
+    threads: int | None = None,
+) -> Model[Any]:
+    """Open a saved model or LIBMF's text model, on any machine.
+
+    `seen=False` skips the lists of rated items, which only `recommend` and ranking need.
+    """
+    origin = Origin.of_file(path)  # first, so that a file that changes meanwhile counts as changed
+    trained = FPSGD.read_file(path, seen)  # which knows LIBMF's form too
+    return model_class(trained.parameters.algorithm).from_trained(trained, origin, device, threads)
+
+
+def update_file(
+    path: PathLike,
+    ratings: Ratings,
+    output: PathLike | None = None,
+    *,
+    device: str = DeviceOptions.device,
+    threads: int | None = None,
+) -> Model[Any]:
+    """Load, update and save a model, while other writers wait. `output` defaults to `path`."""
+    output = path if output is None else output
+    with taking_turn(output, Access.of(path)):
+        model = load(path, device=device, threads=threads).update(ratings)
+        model.save(output)
+    return model

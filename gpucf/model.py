@@ -1,0 +1,383 @@
+"""The public interface that every algorithm's model shares."""
+
+import os
+import threading
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, Self, TypeVar, cast
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from gpucf.data.ratings import Ratings
+from gpucf.device.picking import pick_threads
+from gpucf.errors import GpucfError, OptionError
+from gpucf.evaluation.cross_validation import cross_validate
+from gpucf.evaluation.publishing import check_comparable, compared
+from gpucf.evaluation.report import page
+from gpucf.evaluation.scores import evaluate
+from gpucf.evaluation.tuning import Tuned, import_optuna, search_options
+from gpucf.io.outputs import PathLike, check_writable
+from gpucf.options.declare import one_of
+from gpucf.options.reading import ReadOptions
+from gpucf.options.running import RunOptions
+from gpucf.options.serving import DEFAULT_LENGTH, LENGTH, EvaluationOptions, ResamplingOptions
+from gpucf.options.training import HoldOutOptions, TuneOptions
+from gpucf.serving.predicting import predict
+from gpucf.serving.snapshot import Snapshot
+from gpucf.serving.streams import Titles, stream_recommendations, stream_similar
+from gpucf.serving.updating import updated
+from gpucf.trained.model import Epoch, TrainedModel
+from gpucf.trained.model_file import read_model, write_model
+from gpucf.trained.origin import Origin
+from gpucf.trained.parameters import Parameters
+from gpucf.trained.profile import SIDES, Side
+from gpucf.training.fitting import fit, tuning_attempt
+from gpucf.training.inputs import gather_inputs
+from gpucf.training.job import Algorithm
+from gpucf.training.placement import pick_communicator
+from gpucf.training.session import open_session
+
+Learnt = TypeVar("Learnt", bound=Parameters[Any])
+# Apart from the models, so that a copy, a pickle or a forked process never has a lock that is held.
+_writers: "WeakKeyDictionary[Model[Any], threading.RLock]" = WeakKeyDictionary()
+os.register_at_fork(after_in_child=_writers.clear)
+_SIDE = one_of(*SIDES)
+
+
+@dataclass(kw_only=True, eq=False)
+class Model(Algorithm, RunOptions, Generic[Learnt]):
+    """Options go to the constructor, and everything else goes by raw id."""
+
+    _trained: TrainedModel | None = field(default=None, init=False, repr=False)
+    _origin: Origin = field(default_factory=Origin, init=False, repr=False)
+    _served: Snapshot | None = field(default=None, init=False, repr=False)
+
+    def fit(
+        self,
+        ratings: Any,
+        *,
+        validation: Any = None,
+        test: Any = None,
+        test_size: float | None = None,
+        warm_start: "Model[Any] | PathLike | None" = None,
+        on_epoch: Callable[[Epoch], None] = lambda epoch: None,
+        read_options: ReadOptions | None = None,
+    ) -> Self:
+        """Train, and return this model. If it fails, the model is as it was.
+
+        Ratings are `Ratings`, a data frame, or files as for `read_ratings`. `validation` decides
+        when to stop. `test`, or a random `test_size` of `ratings`, is only scored: see `summary`.
+        `warm_start` is an earlier model, or its file, to start from. Under MPI every rank calls
+        this, and `save`, with the same ratings or with parts that share no pair.
+        """
+        test_size = HoldOutOptions(test_size=test_size).test_size
+        with open_session(self) as session:
+            with session.stopwatch.section("read"):
+                previous = None if warm_start is None else self._warm_start(warm_start)
+            inputs = gather_inputs(
+                session, ratings, validation, test, read_options or ReadOptions()
+            )
+            fitted = fit(
+                self,
+                session,
+                inputs,
+                test_size,
+                previous,
+                on_epoch,
+            )
+        with self._writing():
+            (self._trained, self._origin), self._served = fitted, None
+        return self
+
+    def _warm_start(self, given: Any) -> TrainedModel:
+        if isinstance(given, str | os.PathLike):
+            given = self.read_file(given)
+        model = given.trained if isinstance(given, Model) else given
+        found = model.parameters.algorithm if isinstance(model, TrainedModel) else repr(given)
+        if found != self.algorithm:
+            raise OptionError(
+                f"warm_start (--warm-start) must be a model of {self.algorithm}, not {found}. "
+                "Leave it out, or choose its algorithm."
+            )
+        return model
+
+    @property
+    def trained(self) -> TrainedModel:
+        """All that the model has learnt, as a value that no later update changes."""
+        if self._origin.is_partial:
+            raise GpucfError(
+                "The ranks trained on files, so only rank 0 holds the whole model. Call save on "
+                "every rank, then gpucf.load the file."
+            )
+        return self._own_part()
+
+    @property
+    def parameters(self) -> Learnt:
+        return cast(Learnt, self.trained.parameters)
+
+    @property
+    def user_ids(self) -> np.ndarray:
+        return self.trained.users.raw
+
+    @property
+    def item_ids(self) -> np.ndarray:
+        return self.trained.items.raw
+
+    @property
+    def history(self) -> list[Epoch]:
+        return self._own_part().history
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """Sizes, device, seconds and held-out scores of the run that trained this model."""
+        return self._own_part().summary
+
+    @property
+    def rank(self) -> int:
+        """This process's number among those that train the model. Rank 0 writes its file."""
+        return pick_communicator(self).rank
+
+    def predict(self, users: Any, items: Any) -> np.ndarray:
+        """One prediction for each pair of raw ids. A single id pairs with all of the others.
+
+        Where the user or the item is unknown, it is the mean plus the known side's bias.
+        """
+        snapshot = self._snapshot()
+        return predict(snapshot.model, users, items, snapshot.threads)
+
+    def recommend(
+        self,
+        users: Any = None,
+        n: int = DEFAULT_LENGTH,
+        *,
+        allow: Any = None,
+        deny: Any = None,
+        include_seen: bool = False,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The `n` best unseen items and their predictions, for one user, many, or `user_ids`.
+
+        One user gets flat arrays. Many get a row each, filled up with None and NaN if too few
+        items are left. An unknown user gets the items that suit users in general.
+        """
+        return self._snapshot().recommender.recommend(users, _length(n), allow, deny, include_seen)
+
+    def recommend_from(
+        self,
+        items: Any,
+        values: Any = None,
+        n: int = DEFAULT_LENGTH,
+        *,
+        allow: Any = None,
+        deny: Any = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`recommend` for a stranger who gave `items` these ratings, or clicked on them.
+
+        `items` may also map each item to its rating. With no items, the list is an unknown user's.
+        """
+        return self._snapshot().recommend_from(items, values, _length(n), allow, deny)
+
+    def similar_items(
+        self, items: Any = None, n: int = DEFAULT_LENGTH, *, allow: Any = None, deny: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The `n` nearest other items and their similarities, shaped as by `recommend`.
+
+        A similarity is the cosine of two vectors, damped where either has few ratings.
+        """
+        return self._snapshot().neighbours("item").similar(items, _length(n), allow, deny)
+
+    def similar_users(
+        self, users: Any = None, n: int = DEFAULT_LENGTH, *, allow: Any = None, deny: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return self._snapshot().neighbours("user").similar(users, _length(n), allow, deny)
+
+    def stream_recommendations(
+        self,
+        users: Any = None,
+        n: int = DEFAULT_LENGTH,
+        *,
+        ratings: Ratings | None = None,
+        allow: Any = None,
+        deny: Any = None,
+        include_seen: bool = False,
+        titles: Titles = None,
+    ) -> Iterator[Any]:
+        """`recommend` in bounded memory: Arrow batches of user, item, score, rank and title.
+
+        With `ratings`, the lists are for their users, as if they had been folded in.
+        """
+        snapshot = self._snapshot()
+        source = snapshot.recommender if ratings is None else snapshot.recommender_after(ratings)
+        return stream_recommendations(source, users, _length(n), allow, deny, include_seen, titles)
+
+    def stream_similar(
+        self,
+        side: Side,
+        ids: Any = None,
+        n: int = DEFAULT_LENGTH,
+        *,
+        allow: Any = None,
+        deny: Any = None,
+        titles: Titles = None,
+    ) -> Iterator[Any]:
+        """`similar_items` or `similar_users`, as `side` is "item" or "user", in Arrow batches."""
+        neighbours = self._snapshot().neighbours(_SIDE.check("side", side))
+        return stream_similar(neighbours, ids, _length(n), allow, deny, titles)
+
+    def read_ids(self, source: Any, side: Side, *, encoding: str = "utf-8") -> list[str]:
+        """The ids of a file that has one on each line, or a column of them."""
+        from gpucf.io.id_files import read_ids
+
+        return read_ids(source, self.trained.ids(_SIDE.check("side", side)), side, encoding)
+
+    def read_titles(
+        self, source: Any, columns: Sequence[str] | None = None, *, encoding: str = "utf-8"
+    ) -> dict[str, str]:
+        """The title of each item that a file names. `columns` are those of the id and the title."""
+        from gpucf.io.id_files import read_titles
+
+        return read_titles(source, self.trained.items, columns, encoding)
+
+    def update(self, ratings: Ratings) -> Self:
+        """Fold in new users, items and ratings, and return this model. Trained items do not move.
+
+        Threads take turns, and other calls see the model as it was until this one has succeeded.
+        """
+        with self._writing():
+            self._trained = updated(self.trained, ratings, pick_threads(self))
+            self._origin, self._served = replace(self._origin, is_updated=True), None
+        return self
+
+    def evaluate(
+        self, ratings: Ratings, *, n: int = DEFAULT_LENGTH, relevant: float | None = None
+    ) -> dict[str, Any]:
+        """Errors and ranking metrics, beside the baselines'. A hit is rated `relevant` or more."""
+        return evaluate(self._snapshot(), ratings, EvaluationOptions(n=n, relevant=relevant))
+
+    def cross_validate(
+        self,
+        ratings: Ratings,
+        *,
+        folds: int | None = None,
+        split: str | None = None,
+        test_size: float | None = None,
+        n: int = DEFAULT_LENGTH,
+        relevant: float | None = None,
+    ) -> dict[str, Any]:
+        """Train copies of this model on parts of `ratings`, and `evaluate` them on the rest.
+
+        Give `folds`, or else `split` and `test_size`.
+        """
+        options = ResamplingOptions(folds=folds, split=split, test_size=test_size)
+        EvaluationOptions(n=n, relevant=relevant)
+
+        def score(train: Ratings, test: Ratings) -> dict[str, Any]:
+            fresh = replace(self, checkpoint=None)  # one file cannot hold several runs' progress
+            return fresh.fit(train).evaluate(test, n=n, relevant=relevant)
+
+        return cross_validate(score, ratings, options, self.seed, self.threads)
+
+    def report(
+        self, ratings: Ratings | None = None, *, output: PathLike | None = None, title: str = ""
+    ) -> str:
+        """One self-contained HTML page about the model, and its scores on held-out `ratings`."""
+        return page(self._snapshot(), ratings, output, title)
+
+    def check_output(self, path: PathLike, *, for_publish: bool = False) -> None:
+        """Raise now, before training, what `save` or `publish` would raise about `path`."""
+        team = pick_communicator(self)
+        with team.together("check_output"):
+            if team.rank == 0:
+                check_writable(path)
+                if for_publish:
+                    check_comparable(path)
+
+    def save(self, path: PathLike, *, seen: bool = True) -> None:
+        """Write the model file. `seen=False` leaves out which items each user has rated.
+
+        An updated model refuses to overwrite a file that has been replaced since it came from it.
+        """
+        with self._writing():
+            model = self._own_part() if seen else self._own_part().without_seen()
+            self._origin = write_model(path, model, self._origin)
+
+    read_file = staticmethod(read_model)
+
+    @classmethod
+    def from_trained(
+        cls, trained: TrainedModel, origin: Origin, device: str, threads: int | None
+    ) -> Self:
+        model = cls(**trained.options, device=device, threads=threads)
+        model._trained, model._origin = trained, origin
+        return model
+
+    def _own_part(self) -> TrainedModel:
+        if self._trained is None:
+            raise GpucfError("This model is not trained. Call fit first, or gpucf.load a file.")
+        return self._trained
+
+    def _snapshot(self) -> Snapshot:
+        trained, served = self.trained, self._served
+        if not served or served.model is not trained or served.given != (self.device, self.threads):
+            served = self._served = Snapshot(trained, self.device, self.threads)
+        return served
+
+    def _writing(self) -> threading.RLock:
+        return _writers.setdefault(self, threading.RLock())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_served": None}  # it may hold a GPU's memory
+
+
+def publish(
+    model: Model[Any],
+    path: PathLike,
+    held_out: Ratings | None = None,
+    max_regression: float | None = None,
+    *,
+    seen: bool = True,
+) -> dict[str, Any]:
+    """Save `model`, unless it is over `max_regression` worse on `held_out` than the one at `path`.
+
+    Nor may its data have shrunk by over a tenth, or grown older. `held_out` defaults to the test
+    ratings of `fit`. Returns the comparison, or raises RegressionError and leaves the file as it
+    was. Among ranks, all call this, with the same `held_out` or with parts of it.
+    """
+    with model._writing():
+        snapshot = Snapshot(model._own_part(), model.device, model.threads)
+        with compared(snapshot, model._origin, path, held_out, max_regression) as comparison:
+            model.save(path, seen=seen)
+    return comparison
+
+
+def tune(
+    model: Model[Any],
+    ratings: Any,
+    *,
+    validation: Any = None,
+    test_size: float | None = None,
+    fixed: Collection[str] = (),
+    trials: int = TuneOptions.trials,
+    timeout: float | None = None,
+    read_options: ReadOptions | None = None,
+) -> Tuned:
+    """Search the options that `model` leaves at their defaults. It is not changed or trained.
+
+    Ratings are as for `fit`, and `test_size` keeps its test pairs out of the search. Without
+    `validation`, a slice is set aside. `fixed` names options to keep at their defaults.
+    """
+    limits, held_out = (
+        TuneOptions(trials=trials, timeout=timeout),
+        HoldOutOptions(test_size=test_size),
+    )
+    import_optuna()  # before a long read
+    with open_session(model) as session:
+        if session.comm.size > 1:
+            raise OptionError("tune runs in one process. Start it without mpiexec or srun.")
+        inputs = gather_inputs(session, ratings, validation, None, read_options or ReadOptions())
+        attempt = tuning_attempt(model, session, inputs, held_out.test_size)
+        return search_options(model, fixed, attempt, limits)
+
+
+def _length(n: Any) -> int:
+    return n if type(n) is int and n > 0 else LENGTH.check("n", n)

@@ -1,1 +1,0 @@
-"""The public models: options, raw ids, prediction and the model file."""

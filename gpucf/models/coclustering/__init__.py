@@ -1,1 +1,0 @@
-"""The co-clustering model, and what is particular to using it."""

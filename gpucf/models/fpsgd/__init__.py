@@ -1,1 +1,0 @@
-"""The FPSGD model, and what is particular to using it."""

@@ -1,1 +1,0 @@
-"""The uses of a trained model, written once for both algorithms."""

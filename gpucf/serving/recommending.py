@@ -1,0 +1,140 @@
+"""Top-N lists, for any model that has a bilinear form."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gpucf.data.ids import IdMap
+from gpucf.device.picking import pick_threads
+from gpucf.errors import DataError, OptionError
+from gpucf.lazy import cached_property
+from gpucf.options.running import DeviceOptions
+from gpucf.serving.id_arguments import given_ids, is_one_id
+from gpucf.serving.search import Lists, Search, joined
+from gpucf.trained import seen
+from gpucf.trained.model import TrainedModel
+from gpucf.trained.profile import trained_rows
+from gpucf.trained.seen import ItemLists
+from gpucf.trained.unknown_ids import check_listed, known_ids
+from gpucf.trained.unknown_zeros import check_zeros
+
+log = logging.getLogger("gpucf")
+RESULT_COST = 8  # of a place in a list, in entries of a seen list
+
+
+def allowed_rows(ids: IdMap, known: np.ndarray, allow: Any, deny: Any) -> np.ndarray:
+    """`known`, narrowed by lists or sets of raw ids."""
+    for name, listed in (("allow", allow), ("deny", deny)):
+        if listed is None:
+            continue
+        listed = given_ids(listed, f"{name} list's id")
+        rows = ids.lookup(listed)
+        check_zeros(f"{name} list's ids", ids, listed, np.flatnonzero(rows < 0), least=1)
+        flags = np.zeros(len(ids), bool)
+        flags[rows[rows >= 0]] = True
+        if missing := int(np.count_nonzero(rows < 0)):
+            level = logging.WARNING if missing > len(rows) / 2 else logging.INFO
+            counts = f"{missing:,} of the {len(rows):,} ids on the {name} list"
+            log.log(level, "%s are unknown to the model, so are never listed.", counts)
+        known = known & (flags if name == "allow" else ~flags)
+        if not known.any():
+            raise DataError(
+                f"The {name} list (--{name}) of {len(rows):,} ids leaves nothing that the model "
+                "knows. Check how its ids are spelled."
+            )
+    return known
+
+
+class Recommender:
+    """What a model needs for top-N, made once. `same_items` may have done half of the work."""
+
+    def __init__(
+        self, model: TrainedModel, options: DeviceOptions, same_items: "Recommender | None" = None
+    ) -> None:
+        self.model, self._options = model, options
+        self._form = form = model.parameters.bilinear(pick_threads(options))
+        self._search: Search = (
+            same_items._search
+            if same_items
+            else Search(form.item_vectors, form.item_biases, options)
+        )
+        self.known_items = self.model.item_counts > 0
+        self._known_count = int(self.known_items.sum())
+
+    @cached_property
+    def _fallback(self) -> Search:
+        model, items = self.model, np.arange(len(self.known_items))
+        scores = model.parameters.predict_unknown(model.baseline, np.full(len(items), -1), items)
+        return Search.by_score(scores, self._options)
+
+    def narrow(self, n: int, allow: Any, deny: Any) -> tuple[int, np.ndarray]:
+        """The length of a list, and the items that may be on it."""
+        if allow is None and deny is None:
+            return min(n, self._known_count), self.known_items
+        allowed = allowed_rows(self.model.items, self.known_items, allow, deny)
+        return min(n, int(np.count_nonzero(allowed))), allowed
+
+    def skipped(self, include_seen: bool) -> ItemLists:
+        if include_seen:
+            return ItemLists.empty(len(self.model.users))
+        if self.model.seen is None:
+            raise OptionError(
+                "This model does not hold which items each user has seen (it was saved with "
+                "--no-seen, or loaded with seen=False), so it cannot leave them out. Use one that "
+                "does, or accept such items with include_seen=True (--include-seen)."
+            )
+        return self.model.seen
+
+    def rows_of(self, users: Any) -> np.ndarray:
+        """The row of each raw id, or of every user for None. It may have seen items only."""
+        model = self.model
+        users = model.users.column if users is None else given_ids(users, "user id")
+        rows = model.users.lookup(users)
+        unknown = int(np.count_nonzero(trained_rows(rows, model.user_counts) < 0))
+        consequence = "they get the items that suit users in general"
+        check_listed("user", *known_ids(model), users, unknown, consequence)
+        return rows
+
+    def recommend(
+        self, users: Any, n: int, allow: Any, deny: Any, include_seen: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        model, skipped = self.model, self.skipped(include_seen)
+        n, allowed = self.narrow(n, allow, deny)
+        is_one = users is not None and is_one_id(users)
+        if is_one and (row := model.users.row(users)) >= 0 and model.user_counts[row]:
+            # A request for one user is short enough for the arrays of a batch to show.
+            own = ItemLists(skipped.offsets[row : row + 2], skipped.items)
+            found = self._search.top(self._form.user_vectors[row : row + 1], n, allowed, own)
+            items, scores = found.only(model.items)
+            return items, self._form.link(scores + self._form.user_biases[row])
+        rows = self.rows_of(users)
+        lists = joined(self.stream(rows, n, allowed, skipped), len(rows), n)
+        return lists.only(model.items) if is_one else lists.by_id(model.items)
+
+    def general(self, n: int, allow: Any, deny: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The list of someone who has rated nothing."""
+        lists = self._fallback.top(None, *self.narrow(n, allow, deny), ItemLists.empty(1))
+        return lists.only(self.model.items)
+
+    def stream(
+        self, rows: np.ndarray, n: int, allowed: np.ndarray, skipped: ItemLists
+    ) -> Iterator[tuple[slice, Lists]]:
+        """The lists of `rows`, a run at a time. `skipped` has a list for each user of the model."""
+        for run in seen.batches(seen.lengths(skipped, rows) + RESULT_COST * n):
+            yield run, self.top(rows[run], n, allowed, skipped.take(rows[run]), len(rows))
+
+    def top(
+        self, rows: np.ndarray, n: int, allowed: np.ndarray, skipped: ItemLists, in_all: int
+    ) -> Lists:
+        """One batch. `skipped` has a list for each of `rows`."""
+        form = self._form
+        lists = self._search.top(form.user_vectors[rows], n, allowed, skipped, in_all)
+        lists.scores[:] = form.link(lists.scores + form.user_biases[rows, None])
+        unknown = np.flatnonzero((rows < 0) | (self.model.user_counts[rows] == 0))
+        if len(unknown):
+            general = self._fallback.top(None, n, allowed, skipped.take(unknown))
+            lists.rows[unknown], lists.scores[unknown] = general
+        lists.scores[lists.rows < 0] = np.nan
+        return lists

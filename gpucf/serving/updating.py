@@ -1,0 +1,282 @@
+"""Folds new ratings into a trained model: all of it that is the same for every algorithm.
+
+An update puts its users and its new items back as training left them, and learns them again from
+all the ratings that updates have given them. So a rating that comes twice is learnt once.
+"""
+
+import dataclasses
+import logging
+from functools import partial
+
+import numpy as np
+
+from gpucf.data.ids import IdMap
+from gpucf.data.matrix import RatingMatrix, offsets_of
+from gpucf.data.ratings import Ratings
+from gpucf.data.splits import pair_fractions
+from gpucf.errors import DataError
+from gpucf.resources import require_memory
+from gpucf.serving.new_ratings import checked_pairs, values_to_learn
+from gpucf.trained import seen
+from gpucf.trained.archive import Arrays
+from gpucf.trained.model import TrainedModel
+from gpucf.trained.parameters import FoldIn
+from gpucf.trained.profile import Pairs, Side, other_side
+from gpucf.trained.seen import ItemLists, pair_keys
+from gpucf.trained.unknown_ids import NEWCOMERS
+from gpucf.trained.update_log import LEARNT, RATED_AGAIN, UpdateLog
+
+log = logging.getLogger("gpucf")
+MOST_ROUNDS = 8  # of new users who rate only new items, which only new users have rated, and so on
+
+
+def updated(old: TrainedModel, ratings: Ratings, threads: int) -> TrainedModel:
+    """A new model. The old one and its arrays stay as they are."""
+    is_known = checked_pairs(old, ratings, NEWCOMERS).known
+    values, repeated = values_to_learn(old, ratings), old.trained_on(ratings) & is_known
+    arrays = [*old.parameters.arrays(), *(old.seen or ())]
+    arrays += old.update_log.to_arrays().values() if old.update_log else []
+    cure = "Use a machine with more memory."
+    require_memory(sum(array.nbytes for array in arrays), "Updating the model", cure)
+    users, items = old.users.union(ratings.users), old.items.union(ratings.items)
+    for side, before, after in ("user", old.users, users), ("item", old.items, items):
+        if after.is_text and not before.is_text:
+            log.warning("A new %s id is not a plain integer, so all now come back as text.", side)
+    old_users = old.users.lookup(users.column)
+    new_items = None if items == old.items else items.lookup(old.items.column).astype(np.uint32)
+    new = _with_items(_with_users(old, users, old_users), items)
+    pairs = _by_row(ratings, users, items, values)
+    keys = pair_keys(pairs.users, pairs.items)
+
+    given = _log_for(old, new, old_users, new_items).with_ratings(keys, values, repeated)
+    given, chosen = _rewind(new, given, pairs)
+    learnt = _learn_in_rounds(new, given, chosen, threads)
+    given.flags[chosen] = given.flags[chosen] & RATED_AGAIN | np.where(learnt, LEARNT, 0)
+    is_used = given.flags[np.searchsorted(given.keys, keys)] & LEARNT > 0
+    _refuse_if_none_teach(is_used)
+
+    updated_users = np.zeros(len(users), np.uint8)
+    if old.updated_users is not None:
+        updated_users = _taken(old.updated_users, old_users)
+    updated_users[pairs.users] = 1
+    new = dataclasses.replace(new, updated_users=updated_users)
+    if old.seen is not None:
+        held_out = _held_out(new, given.keys[chosen[learnt]])
+        folded = old.folded or ItemLists.empty(len(old.users))
+        new = dataclasses.replace(
+            new,
+            seen=seen.merged(old.seen, old_users, new_items, np.sort(keys)),
+            folded=seen.merged(folded, old_users, new_items, held_out) if new.split else None,
+            update_log=given,
+        )
+    return _with_summary(new, old, repeated, ~is_used)
+
+
+def visited(old: TrainedModel, ratings: Ratings, anonymous: bool, threads: int) -> TrainedModel:
+    """A model of the users of `ratings` alone, after those ratings. Items stay as they are."""
+    if anonymous:
+        old_users, repeated = np.full(len(ratings.users), -1), np.zeros(len(ratings), bool)
+    else:
+        checked_pairs(old, ratings, NEWCOMERS)
+        old_users, repeated = old.users.lookup(ratings.users.column), old.trained_on(ratings)
+    new = _with_users(old, ratings.users, old_users)
+    new = dataclasses.replace(new, split=None, folded=None, update_log=None, updated_users=None)
+    pairs = _by_row(ratings, new.users, new.items, values_to_learn(old, ratings))
+    usable = (pairs.items >= 0) & (old.item_counts[pairs.items] > 0)
+    if unused := np.count_nonzero(~usable):
+        log.warning("%d of the %d ratings are of unknown items, so not used.", unused, len(usable))
+    keys = _keys(pairs, usable)
+    if old.update_log and not anonymous:
+        given = _log_for(old, new, old_users, None).with_ratings(
+            pair_keys(pairs.users, pairs.items)[usable], pairs.values[usable], repeated[usable]
+        )
+        given.restore(np.ones(len(new.users), bool), _user_arrays(new))
+        np.subtract.at(new.user_counts, given.users[given.is_counted], 1)
+        pairs = Pairs(given.users, given.items, given.values)
+        usable, repeated = old.item_counts[pairs.items] > 0, given.flags & RATED_AGAIN > 0
+    _learn(old, new, "user", pairs, usable, repeated, threads)
+    if old.seen is None and (old_users >= 0).any():
+        return new
+    lists = seen.merged(old.seen or ItemLists.empty(0), old_users, None, keys)
+    return dataclasses.replace(new, seen=lists)
+
+
+def _user_arrays(model: TrainedModel) -> Arrays:
+    """All that learning a user moves, but the count."""
+    return model.parameters.users.named("user") | {"baseline": model.baseline.users}
+
+
+def _log_for(
+    old: TrainedModel, new: TrainedModel, old_users: np.ndarray, new_items: np.ndarray | None
+) -> UpdateLog:
+    """The log of `old`, by the rows of `new`, whose users had the rows `old_users`."""
+    if old.update_log is None:
+        return UpdateLog.empty(_user_arrays(new))
+    new_users = np.full(len(old.users), -1)
+    new_users[old_users[old_users >= 0]] = np.flatnonzero(old_users >= 0)
+    return old.update_log.renumbered(new_users, new_items)
+
+
+def _rewind(model: TrainedModel, given: UpdateLog, pairs: Pairs) -> tuple[UpdateLog, np.ndarray]:
+    """Undo, in place, what updates have taught the users and the new items of `pairs`.
+
+    Returns the log, and the places in it of the pairs that must be learnt.
+    """
+    users, items, is_counted = given.users, given.items, given.is_counted
+    user_counts, item_counts = model.user_counts, model.item_counts
+    has_user = np.bincount(pairs.users, minlength=len(user_counts)) > 0
+    has_item = np.bincount(pairs.items, minlength=len(item_counts)) > 0
+    is_new_item = item_counts == np.bincount(items[is_counted], minlength=len(item_counts))
+    is_chosen = has_user[users] | (has_item & is_new_item)[items]
+    np.subtract.at(user_counts, users[is_chosen & is_counted], 1)
+    np.subtract.at(item_counts, items[is_chosen & is_counted], 1)
+    arrays = _user_arrays(model)
+    given.restore(has_user, arrays)
+    trained_users = np.flatnonzero(has_user & (user_counts > 0))
+    return given.with_originals(trained_users, arrays), np.flatnonzero(is_chosen)
+
+
+def _learn_in_rounds(
+    model: TrainedModel, given: UpdateLog, chosen: np.ndarray, threads: int
+) -> np.ndarray:
+    """Learn the `chosen` pairs in place, and flag those that were linked to something known."""
+    user_counts, item_counts = model.user_counts, model.item_counts
+    pairs = Pairs(given.users[chosen], given.items[chosen], given.values[chosen])
+    repeated, waiting = given.flags[chosen] & RATED_AGAIN > 0, np.ones(len(chosen), bool)
+    for _ in range(MOST_ROUNDS):
+        # An item moves only while it is unknown. A user's rating of it then teaches the item.
+        for_users = waiting & (item_counts[pairs.items] > 0)
+        _learn(model, model, "user", pairs, for_users, repeated, threads)
+        for_items = waiting & ~for_users & (user_counts[pairs.users] > 0)
+        _learn(model, model, "item", pairs, for_items, repeated, threads)
+        np.add.at(item_counts, pairs.items[for_users & ~repeated], 1)
+        np.add.at(user_counts, pairs.users[for_items], 1)
+        waiting &= ~(for_users | for_items)
+        if not (waiting.any() and for_items.any()):
+            break
+    return ~waiting
+
+
+def _held_out(model: TrainedModel, keys: np.ndarray) -> np.ndarray:
+    """Those of `keys` that lie on the held-out side of the split."""
+    if model.split is None:
+        return keys[:0]
+    hashes = model.users.hashes()[keys >> 32], model.items.hashes()[keys & 0xFFFFFFFF]
+    return keys[pair_fractions(*hashes, model.split.seed) < model.split.test_size]
+
+
+def _keys(pairs: Pairs, chosen: np.ndarray) -> np.ndarray:
+    return np.sort(pair_keys(pairs.users[chosen], pairs.items[chosen]))
+
+
+def _by_row(ratings: Ratings, users: IdMap, items: IdMap, values: np.ndarray) -> Pairs:
+    user_rows = users.lookup(ratings.users.column)[ratings.user_rows()]
+    return Pairs(user_rows, items.lookup(ratings.items.column)[ratings.matrix.columns], values)
+
+
+def _taken(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    taken = array.take(rows, axis=0)
+    taken[rows < 0] = 0
+    return taken
+
+
+def _with_users(old: TrainedModel, users: IdMap, rows: np.ndarray) -> TrainedModel:
+    return dataclasses.replace(
+        old,
+        users=users,
+        user_counts=_taken(old.user_counts, rows),
+        baseline=dataclasses.replace(old.baseline, users=_taken(old.baseline.users, rows)),
+        parameters=dataclasses.replace(
+            old.parameters, users=old.parameters.users.map(partial(_taken, rows=rows))
+        ),
+    )
+
+
+def _with_items(old: TrainedModel, items: IdMap) -> TrainedModel:
+    rows = old.items.lookup(items.column)
+    return dataclasses.replace(
+        old,
+        items=items,
+        item_counts=_taken(old.item_counts, rows),
+        baseline=dataclasses.replace(old.baseline, items=_taken(old.baseline.items, rows)),
+        parameters=dataclasses.replace(
+            old.parameters, items=old.parameters.items.map(partial(_taken, rows=rows))
+        ),
+    )
+
+
+def _learn(
+    teacher: TrainedModel,
+    model: TrainedModel,
+    side: Side,
+    pairs: Pairs,
+    chosen: np.ndarray,
+    repeated: np.ndarray,
+    threads: int,
+) -> None:
+    """Move one side's rows of `model`, in place, by the `chosen` ratings.
+
+    `teacher` has the same other side, and all rows of this one.
+    """
+    if not chosen.any():
+        return
+    baseline, counts = model.baseline, model.counts(side)
+    biases, other_biases = baseline.of(side), baseline.of(other_side(side))
+    owners, others = pairs.users[chosen], pairs.items[chosen]
+    if side == "item":
+        owners, others = others, owners
+    shrinkage = baseline.shrinkage(side)
+    order = np.argsort(pair_keys(owners, others), kind="stable")
+    rows, added = np.unique(owners, return_counts=True)
+    values, offsets = pairs.values[chosen][order], offsets_of(added)
+    matrix = RatingMatrix(offsets, others[order].astype(np.uint32), values, len(other_biases))
+
+    # The old value of a pair that is rated again is not kept, so an average one is taken back.
+    kept = np.maximum(counts[rows] - np.add.reduceat(repeated[chosen][order], offsets[:-1]), 0)
+    residuals = values.astype(np.float64) - baseline.mean - other_biases[matrix.columns]
+    sums = biases[rows] * (counts[rows] + shrinkage) * kept / np.maximum(counts[rows], 1)
+    sums += np.add.reduceat(residuals, offsets[:-1])
+    new_biases = (sums / (kept + added + shrinkage)).astype(np.float32)
+
+    own = model.parameters.rows(side)
+    before = own.map(partial(_taken, rows=np.where(kept > 0, rows, -1)))
+    batch = FoldIn(side, matrix, before, kept, new_biases, model.options["seed"])
+    arrays = own.named(side)
+    for name, after in teacher.parameters.fold_in(batch, teacher, threads).named(side).items():
+        if not np.isfinite(after).all():
+            raise DataError(
+                f"The new ratings make {name} overflow, so the model is unchanged. Retrain instead."
+            )
+        arrays[name][rows] = after
+    biases[rows], counts[rows] = new_biases, kept + added
+
+
+def _refuse_if_none_teach(used: np.ndarray) -> None:
+    if not used.any():
+        raise DataError(
+            f"All {len(used):,} ratings have both an unknown user and an unknown item, so the "
+            "model can learn nothing from them. Check the ids and columns (--columns), or retrain."
+        )
+
+
+def _with_summary(
+    new: TrainedModel, old: TrainedModel, repeated: np.ndarray, waiting: np.ndarray
+) -> TrainedModel:
+    def known(counts: np.ndarray) -> int:
+        return int(np.count_nonzero(counts))
+
+    update = {
+        "ratings": known(~waiting),
+        "new_users": known(new.user_counts) - known(old.user_counts),
+        "new_items": known(new.item_counts) - known(old.item_counts),
+        "rated_again": known(repeated),
+        "unused": known(waiting),
+    }
+    if update["unused"]:
+        log.warning(
+            "%s ratings are linked to no known user or item. They count as seen, but teach "
+            "nothing until they are linked.",
+            f"{update['unused']:,}",
+        )
+    updates = [*old.summary.get("updates", []), update]
+    return dataclasses.replace(new, summary=old.summary | {"updates": updates})

@@ -1,0 +1,78 @@
+"""A trained model of any algorithm, as one immutable value."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpucf.data.ratings import Ratings
+from gpucf.data.splits import held_out_mask
+from gpucf.trained.parameters import Parameters
+from gpucf.trained.profile import DataProfile, rows_in
+from gpucf.trained.seen import ItemLists, holds
+from gpucf.trained.targets import Target
+from gpucf.trained.update_log import UpdateLog
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """One line of a model's history."""
+
+    phase: str  # "train", or the name of a trial run that came before it
+    number: int
+    limit: int
+    seconds: float
+    train: dict[str, float]
+    validation: dict[str, float]
+    test: dict[str, float]
+
+
+class Split(NamedTuple):
+    """The random split whose held-out side the model has seen but not trained on."""
+
+    test_size: float
+    seed: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TrainedModel(DataProfile):
+    parameters: Parameters[Any]
+    options: dict[str, Any]  # that shaped it, as they were given
+    seen: ItemLists | None  # one list for each user
+    summary: dict[str, Any]  # what `train --json` prints
+    history: list[Epoch] = field(default_factory=list)
+    split: Split | None = None
+    latest_times: list[float] = field(default_factory=list)
+    folded: ItemLists | None = None  # pairs of the split's held-out side that `update` has learnt
+    update_log: UpdateLog | None = None
+    updated_users: np.ndarray | None = None  # uint8 flags, which outlast the two above
+
+    @property
+    def target(self) -> Target:
+        return self.parameters.target
+
+    def held_out(self, ratings: Ratings) -> np.ndarray:
+        """Flags the ratings that lie on the held-out side of the split, if there was one."""
+        return held_out_mask(ratings, *self.split) if self.split else np.zeros(len(ratings), bool)
+
+    def trained_on(self, ratings: Ratings) -> np.ndarray:
+        """Flags the pairs that the model has learnt from. Without `seen`, it can name none."""
+        if self.seen is None:
+            return np.zeros(len(ratings), bool)
+        rows = self.align(ratings)[:2]
+        trained = holds(self.seen, *rows) & ~self.held_out(ratings)
+        return trained | holds(self.folded, *rows) if self.folded else trained
+
+    def untrained(self, ratings: Ratings) -> np.ndarray:
+        """Flags the pairs that the model has surely not learnt from."""
+        if self.seen is not None:
+            return ~self.trained_on(ratings)
+        if self.updated_users is None:
+            return self.held_out(ratings)
+        is_updated = np.append(self.updated_users, 0)[rows_in(self.users, ratings.users)] > 0
+        return self.held_out(ratings) & ~is_updated[ratings.user_rows()]
+
+    def without_seen(self) -> "TrainedModel":
+        """Less all that says who rated what."""
+        return dataclasses.replace(self, seen=None, folded=None, update_log=None)

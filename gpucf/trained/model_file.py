@@ -1,0 +1,120 @@
+"""A trained model's form in its file."""
+
+import re
+import zipfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpucf.algorithms import ALGORITHMS, parameters_class
+from gpucf.data.ids import IdMap
+from gpucf.data.matrix import ValueRange
+from gpucf.errors import ModelFileError
+from gpucf.io.outputs import PathLike
+from gpucf.trained.archive import HEADER, Arrays, prefixed, read_archive, under, write_together
+from gpucf.trained.model import Epoch, Split, TrainedModel
+from gpucf.trained.origin import Origin
+from gpucf.trained.parameters import Stored
+from gpucf.trained.profile import Biases
+from gpucf.trained.seen import ItemLists, SpreadSeen
+from gpucf.trained.update_log import UpdateLog
+
+
+def write_model(path: PathLike, model: TrainedModel, origin: Origin) -> Origin:
+    """Collective. Returns the model's origin from then on."""
+    replaces = origin.may_replace(path)
+    stamp = write_together(path, "model", *to_file(model), origin.team, origin.access, replaces)
+    origin.delete_checkpoint()
+    return origin.saved(path, stamp)
+
+
+def to_file(model: TrainedModel) -> tuple[dict[str, Any], Arrays]:
+    stored, baseline = model.parameters.to_file(), vars(model.baseline)
+    header = {
+        "algorithm": model.parameters.algorithm,
+        "options": model.options,
+        "span": model.span,
+        "baseline": {name: value for name, value in baseline.items() if np.ndim(value) == 0},
+        "split": model.split,
+        "details": stored.details,
+        "history": [asdict(epoch) for epoch in model.history],
+        "summary": model.summary,
+        "wild_ranges": model.wild_ranges,
+        "latest_times": model.latest_times,
+    }
+    arrays = {
+        **prefixed("user_ids", model.users.to_arrays()),
+        **prefixed("item_ids", model.items.to_arrays()),
+        **prefixed("counts", {"users": model.user_counts, "items": model.item_counts}),
+        **prefixed("baseline", {"users": model.baseline.users, "items": model.baseline.items}),
+        **prefixed("users", stored.users),
+        **prefixed("shared", stored.shared),
+    }
+    if model.seen:
+        seen = model.seen.for_saving if isinstance(model.seen, SpreadSeen) else model.seen
+        narrowest = np.uint16 if len(model.items) <= 1 << 16 else np.uint32
+        items = seen.items.astype(narrowest, copy=False)
+        arrays |= prefixed("seen", {"offsets": seen.offsets, "items": items})
+    if model.folded:
+        arrays |= prefixed("folded", model.folded._asdict())
+    if model.update_log:
+        arrays |= prefixed("updates", model.update_log.to_arrays())
+    if model.updated_users is not None:
+        arrays["updated_users"] = model.updated_users
+    return header, arrays
+
+
+def read_model(path: PathLike, seen: bool = True) -> TrainedModel:
+    """`seen=False` skips all that says who rated what."""
+    header, arrays = read_archive(
+        path, "model", lambda name: seen or not name.startswith(("seen.", "updates."))
+    )
+    if header["algorithm"] not in ALGORITHMS:
+        raise ModelFileError(f"{path} is a model of {header['algorithm']}. Upgrade gpucf.")
+    lists, folded, log = (under(name, arrays) for name in ("seen", "folded", "updates"))
+    updated_users = arrays.get("updated_users")
+    if folded and updated_users is None:
+        updated_users = (np.diff(folded["offsets"]) > 0).astype(np.uint8)
+    span = ValueRange(*header["span"])
+    stored = Stored(header["details"], under("users", arrays), under("shared", arrays))
+    return TrainedModel(
+        users=IdMap.from_arrays(under("user_ids", arrays)),
+        items=IdMap.from_arrays(under("item_ids", arrays)),
+        user_counts=arrays["counts.users"],
+        item_counts=arrays["counts.items"],
+        span=span,
+        baseline=Biases(**header["baseline"] | under("baseline", arrays)),
+        wild_ranges=[ValueRange(*ends) for ends in header.get("wild_ranges", [])],
+        parameters=parameters_class(header["algorithm"]).from_file(stored, span),
+        options=header["options"],
+        seen=ItemLists(lists["offsets"], np.asarray(lists["items"], np.uint32)) if lists else None,
+        summary=header["summary"],
+        history=[Epoch(**epoch) for epoch in header["history"]],
+        split=header["split"] and Split(*header["split"]),
+        latest_times=header.get("latest_times", []),
+        folded=ItemLists(**folded) if folded and lists else None,
+        update_log=UpdateLog.from_arrays(log) if log else None,
+        updated_users=updated_users,
+    )
+
+
+def has_seen_lists(path: PathLike) -> bool:
+    """From the header alone."""
+    return "seen.items" in read_archive(path, "model", wanted=lambda name: False)[0]["arrays"]
+
+
+def is_libmf(path: PathLike) -> bool:
+    if not Path(path).is_file():
+        return False
+    with Path(path).open("rb") as file:
+        return bool(re.match(rb"f \d+\s+m \d+\s", file.read(40)))
+
+
+def is_model_file(path: PathLike) -> bool:
+    """Tells a model, ours or LIBMF's, from a file of ratings."""
+    if Path(path).is_file() and zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            return f"{HEADER}.npy" in archive.namelist()
+    return is_libmf(path)

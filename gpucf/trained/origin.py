@@ -1,0 +1,53 @@
+"""What a model in memory remembers of its files and its training, for saving and publishing."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from gpucf.comm.single import SingleCommunicator
+from gpucf.comm.team import Team
+from gpucf.data.ratings import Ratings
+from gpucf.io.access import Access
+from gpucf.io.outputs import PathLike
+from gpucf.trained.archive import stamp_of
+
+
+@dataclass(frozen=True)
+class Origin:
+    access: Access | None = None  # of the file that it was loaded from
+    stamps: dict[Path, int | None] = field(default_factory=dict)  # as last loaded or saved
+    is_updated: bool = False
+    checkpoint: tuple[Path, int] | None = None  # holds its training until it is saved
+    team: Team = field(default_factory=SingleCommunicator)  # trained it, and saves it together
+    is_partial: bool = False  # this rank holds only its own users
+    test: Ratings | None = None  # this rank's part of what `fit` held out
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Origin":
+        return self  # a copy stays among the ranks
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle leaves the ranks behind, and so is saved alone. It holds no ratings."""
+        return vars(self) | {"team": SingleCommunicator(), "test": None}
+
+    @classmethod
+    def of_file(cls, path: PathLike) -> "Origin":
+        return cls(Access.of(path), dict.fromkeys(_names(path), stamp_of(path)))
+
+    def may_replace(self, path: PathLike) -> int | None:
+        """The stamp that `path` must have, if any. A model with no update may roll a file back."""
+        stamps = (self.stamps[name] for name in _names(path) if name in self.stamps)
+        return next(stamps, None) if self.is_updated else None
+
+    def saved(self, path: PathLike, stamp: int | None) -> "Origin":
+        return replace(self, stamps=self.stamps | dict.fromkeys(_names(path), stamp))
+
+    def delete_checkpoint(self) -> None:
+        if self.checkpoint:
+            path, stamp = self.checkpoint
+            if stamp_of(path) == stamp:  # and not a later job's
+                path.unlink(missing_ok=True)
+
+
+def _names(path: PathLike) -> tuple[Path, Path]:
+    """The name as given counts too, since a model may be published by moving a link."""
+    return Path(path).resolve(), Path(path).absolute()

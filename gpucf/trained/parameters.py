@@ -1,0 +1,119 @@
+"""What an algorithm learns, in the one form that training hands to serving."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from gpucf.data.matrix import RatingMatrix, ValueRange
+from gpucf.trained.archive import Arrays
+from gpucf.trained.profile import Biases, DataProfile, Side
+from gpucf.trained.targets import Target
+
+RowsT = TypeVar("RowsT", bound="RowArrays")
+
+
+@dataclass(frozen=True, eq=False)
+class RowArrays:
+    """Base of an algorithm's arrays that have a row for each user, or for each item."""
+
+    def map(self, convert: Callable[[np.ndarray], np.ndarray]) -> Self:
+        return type(self)(**{name: convert(array) for name, array in vars(self).items()})
+
+    def named(self, side: Side) -> Arrays:
+        """By their names in the model file."""
+        return {f"{side}_{name}": array for name, array in vars(self).items()}
+
+    @classmethod
+    def from_named(cls, side: Side, arrays: Arrays) -> Self:
+        return cls(**{one.name: arrays[f"{side}_{one.name}"] for one in dataclasses.fields(cls)})
+
+
+class Bilinear(NamedTuple):
+    """A model as link(user_biases[u] + item_biases[i] + user_vectors[u] . item_vectors[i]).
+
+    The arrays are finite, contiguous float32. Items are ranked before the link is applied.
+    """
+
+    user_vectors: np.ndarray  # [users, width]
+    item_vectors: np.ndarray  # [items, width]
+    user_biases: np.ndarray  # with any intercept
+    item_biases: np.ndarray
+    link: Callable[[np.ndarray], np.ndarray]  # to predictions; it never descends
+
+
+@dataclass(frozen=True, eq=False)
+class FoldIn(Generic[RowsT]):
+    """New ratings for some rows of one side, while the other side stays as it is."""
+
+    side: Side
+    matrix: RatingMatrix  # these rows, none empty, by all rows of the other side
+    rows: RowsT  # copies, which may be changed; zeros where `counts` is 0
+    counts: np.ndarray  # int64: the earlier ratings that `rows` stand for
+    new_biases: np.ndarray  # these rows' baseline biases after the new ratings
+    seed: int
+
+
+class Stored(NamedTuple):
+    """Parameters as the model file has them."""
+
+    details: dict[str, Any]  # JSON values
+    users: Arrays  # with a row for each user
+    shared: Arrays  # all others
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Parameters(ABC, Generic[RowsT]):
+    """Rows follow the model's ids. Nothing changes parameters once a model holds them."""
+
+    algorithm: ClassVar[str]
+    users: RowsT
+    items: RowsT
+    span: ValueRange  # of the training ratings
+
+    @property
+    @abstractmethod
+    def target(self) -> Target: ...
+
+    @abstractmethod
+    def predict(self, user_rows: np.ndarray, item_rows: np.ndarray, threads: int) -> np.ndarray:
+        """float32 predictions for uint32 rows that all have training ratings."""
+
+    def predict_unknown(
+        self, baseline: Biases, user_rows: np.ndarray, item_rows: np.ndarray
+    ) -> np.ndarray:
+        """float32 predictions for pairs in which a row, or both, is -1."""
+        return baseline.predict(user_rows, item_rows, self.span)
+
+    @abstractmethod
+    def bilinear(self, threads: int) -> Bilinear:
+        """The form from which lists and neighbours are made."""
+
+    @abstractmethod
+    def fold_in(self, batch: FoldIn[RowsT], profile: DataProfile, threads: int) -> RowsT:
+        """`batch.rows` after the new ratings."""
+
+    @abstractmethod
+    def to_file(self) -> Stored: ...
+
+    @classmethod
+    @abstractmethod
+    def from_file(cls, stored: Stored, span: ValueRange) -> Self: ...
+
+    def chosen_options(self) -> dict[str, Any]:
+        """The values that training settled on, for options that may be left to it."""
+        return {}
+
+    def heat_map(self) -> np.ndarray | None:
+        """Mean ratings by user cluster and item cluster, if there are such; NaN where empty."""
+        return None
+
+    def rows(self, side: Side) -> RowsT:
+        return self.users if side == "user" else self.items
+
+    def arrays(self) -> list[np.ndarray]:
+        stored = self.to_file()
+        return [*stored.users.values(), *stored.shared.values()]

@@ -1,0 +1,148 @@
+"""Lists of items, such as those that users have seen, looked up and rebuilt in bounded memory."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple, NoReturn, cast
+
+import numpy as np
+
+from gpucf.comm.streams import Stream
+from gpucf.data.arrays import frozen
+from gpucf.data.matrix import balanced_cuts, offsets_of
+from gpucf.errors import GpucfError
+from gpucf.jit.compiler import kernel
+from gpucf.resources import require_memory
+
+BATCH_ENTRIES = 1 << 22
+
+
+class ItemLists(NamedTuple):
+    """List u holds the item rows items[offsets[u] : offsets[u + 1]], which ascend."""
+
+    offsets: np.ndarray  # int64
+    items: np.ndarray  # uint32
+
+    @classmethod
+    def empty(cls, lists: int) -> "ItemLists":
+        return cls(np.zeros(lists + 1, np.int64), np.empty(0, np.uint32))
+
+    @classmethod
+    def of_keys(cls, keys: np.ndarray, lists: int) -> "ItemLists":
+        """The reverse of `keys`."""
+        offsets = np.searchsorted(keys, np.arange(lists + 1, dtype=np.int64) << 32)
+        return cls(offsets, keys.astype(np.uint32))
+
+    def keys(self) -> np.ndarray:
+        """An int64 for each entry, as `pair_keys` gives it. They ascend."""
+        lengths = np.diff(self.offsets)
+        return pair_keys(np.repeat(np.arange(len(lengths)), lengths), self.items)
+
+    def take(self, rows: np.ndarray) -> "ItemLists":
+        """The lists of `rows`, where -1 stands for an empty one."""
+        starts = self.offsets[rows]
+        lengths = np.where(rows < 0, 0, self.offsets[rows + 1] - starts)
+        offsets = offsets_of(lengths)
+        shifts = starts - offsets[:-1]
+        if len(rows) and (shifts == shifts[0]).all():
+            return ItemLists(offsets, self.items[starts[0] : starts[0] + offsets[-1]])
+        return ItemLists(offsets, self.items[np.repeat(shifts, lengths) + np.arange(offsets[-1])])
+
+
+def pair_keys(lists: np.ndarray, items: np.ndarray) -> np.ndarray:
+    return lists.astype(np.int64, copy=False) << 32 | items
+
+
+def contains(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Which of `wanted` are among the ascending `keys`."""
+    if not len(keys):
+        return np.zeros(wanted.shape, bool)
+    return keys.take(np.searchsorted(keys, wanted), mode="clip") == wanted
+
+
+def lengths(lists: ItemLists, rows: np.ndarray) -> np.ndarray:
+    return np.where(rows < 0, 0, lists.offsets[rows + 1] - lists.offsets[rows])
+
+
+def batches(costs: np.ndarray) -> Iterator[slice]:
+    """Runs of users whose `costs` add up to about BATCH_ENTRIES. There is always one."""
+    offsets = offsets_of(costs)
+    cuts = np.unique(balanced_cuts(offsets, int(offsets[-1]) // BATCH_ENTRIES + 1)).tolist()
+    return (slice(*run) for run in pairwise(cuts if len(costs) else [0, 0]))
+
+
+def holds(lists: ItemLists, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """Whether each user's list holds the item beside it. Rows of -1 are in no list."""
+    found = np.zeros(len(users), bool)
+    pairs = frozen(users, np.int64), frozen(items, np.int64)
+    _find(frozen(lists.offsets), frozen(lists.items, np.uint32), *pairs, found)
+    return found
+
+
+@kernel
+def _find(
+    offsets: np.ndarray, listed: np.ndarray, users: np.ndarray, items: np.ndarray, found: np.ndarray
+) -> None:
+    for at in range(len(users)):
+        if users[at] >= 0 and offsets[users[at]] < offsets[users[at] + 1]:
+            low, size = offsets[users[at]], offsets[users[at] + 1] - offsets[users[at]]
+            while size > 1:
+                half = size // 2
+                low += half * (listed[np.uint64(low + half)] <= items[at])
+                size -= half
+            found[at] = listed[low] == items[at]
+
+
+def without(lists: ItemLists, dropped: ItemLists) -> ItemLists:
+    """`lists` less the entries of `dropped`, all of which it holds."""
+    if not len(dropped.items):
+        return lists
+    places = np.searchsorted(lists.keys(), dropped.keys())
+    return ItemLists(lists.offsets - dropped.offsets, np.delete(lists.items, places))
+
+
+def merged(
+    lists: ItemLists, old_users: np.ndarray, new_items: np.ndarray | None, added: np.ndarray
+) -> ItemLists:
+    """The lists of `old_users`, with item i renumbered to `new_items[i]`, and the `added` keys.
+
+    Those ascend, and are in the new numbers.
+    """
+    sizes = lengths(lists, old_users)
+    items, filled = np.empty(sizes.sum() + len(added), np.uint32), 0
+    for run in batches(sizes + 1):
+        part = lists.take(old_users[run])
+        if new_items is not None:
+            part = ItemLists(part.offsets, new_items.take(part.items))
+        first, last = np.searchsorted(added, [run.start << 32, run.stop << 32])
+        keys = np.concatenate([part.keys(), added[first:last] - (run.start << 32)])
+        keys.sort(kind="stable")  # which merges ascending runs in linear time
+        keys = np.delete(keys, np.flatnonzero(keys[1:] == keys[:-1]))
+        part = ItemLists.of_keys(keys, run.stop - run.start)
+        sizes[run], items[filled : filled + len(keys)] = np.diff(part.offsets), part.items
+        filled += len(keys)
+    return ItemLists(offsets_of(sizes), items[:filled])
+
+
+class SpreadSeen:
+    """Stands for seen lists that no rank holds whole, since they are as large as the ratings."""
+
+    def __init__(self, offsets: np.ndarray, items: Stream) -> None:
+        self.stream, self.for_saving = items, ItemLists(offsets, cast(np.ndarray, items))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "SpreadSeen":
+        return self  # nothing can change it
+
+    def _refuse(self) -> NoReturn:
+        raise GpucfError(
+            "Each rank trained on a part of the ratings, so none knows all that each user has "
+            "seen. Call save on every rank, then gpucf.load the file."
+        )
+
+    offsets = items = property(_refuse)
+    __iter__ = __reduce__ = _refuse
+
+    def on_rank_zero(self) -> ItemLists:
+        """Collective. For when rank 0 must use the model before it is saved."""
+        if self.stream.comm.rank == 0:
+            require_memory(4 * self.stream.shape[0], "Comparing two models", "Use more memory.")
+        return ItemLists(self.for_saving.offsets, self.stream.collect(everywhere=False))

@@ -1,0 +1,1 @@
+"""From ratings and options to a trained model, for any algorithm, device and ranks."""

@@ -1,0 +1,195 @@
+"""The epoch driver: timing, history, stopping, divergence and checkpoints, for every algorithm."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from gpucf.device.protocol import Backend
+from gpucf.errors import DivergenceError, ModelFileError
+from gpucf.evaluation.metrics import Scores, badness
+from gpucf.stopwatch import Stopwatch
+from gpucf.trained.model import Epoch
+
+PATIENCE = 4  # epochs
+LEAST_GAIN = 2e-4  # relative, over PATIENCE epochs
+
+
+class State(NamedTuple):
+    """All that a trainer has learnt, by matrix row, whatever the device and its layout."""
+
+    users: dict[str, np.ndarray]  # one row for each of this rank's users
+    shared: dict[str, np.ndarray]  # the same on every rank
+
+    def map(self, convert: Callable[[np.ndarray], np.ndarray]) -> "State":
+        return State(*({name: convert(array) for name, array in part.items()} for part in self))
+
+
+class Step(NamedTuple):
+    """What an epoch reports. It comes from reduced values, so that all ranks agree."""
+
+    train: Scores
+    diverged: bool = False
+    converged: bool = False
+
+
+class Trainer(Protocol):
+    warm_up: int  # epochs in which no validation score is a reason to stop
+
+    def run_epoch(self, epoch: int) -> Step:
+        """Epochs count from 1. The result depends only on the state, the seed and `epoch`."""
+
+    def state(self) -> State:
+        """A copy, on the device."""
+
+    def restore(self, state: State) -> None:
+        """Continue from device arrays like those of `state()`."""
+
+
+class Phase(NamedTuple):
+    """A trainer, and how to score it on held-out ratings."""
+
+    trainer: Trainer
+    validation: Callable[[], Scores] | None = None  # steers: the best epoch is kept
+    test: Callable[[], Scores] | None = None  # only recorded
+
+
+class Outcome(NamedTuple):
+    kept: Epoch  # the best by validation, or else the last
+    state: State  # on the host; empty after a trial run
+
+
+class Run(NamedTuple):
+    """How far one call of `Driver.run` has come, in host arrays."""
+
+    name: str
+    epochs: list[Epoch]
+    kept: State  # the outcome's; until then, that of the best epoch by validation, if any
+    current: State | None  # None once the run has ended
+    has_diverged: bool = False  # in the epoch after `epochs`; an algorithm may go on without it
+
+
+class Checkpoints(Protocol):
+    """Both methods are collective."""
+
+    def is_due(self) -> bool: ...
+
+    def save(self, runs: list[Run]) -> None:
+        """Raises, once they are safe, if the job has been told to stop."""
+
+
+@dataclass
+class Driver:
+    """An algorithm makes the same calls of `run` whenever it has the same data and options.
+
+    So a job is resumed by making them again: a run that had ended gives its outcome at once,
+    without being prepared.
+    """
+
+    backend: Backend
+    stopwatch: Stopwatch
+    on_epoch: Callable[[Epoch], None] = lambda epoch: None
+    history: list[Epoch] = field(default_factory=list)
+    checkpoints: Checkpoints | None = None
+    resumed: list[Run] = field(default_factory=list)  # from a checkpoint, and not yet asked for
+    ended: list[Run] = field(default_factory=list, init=False)  # for checkpoints
+
+    def run(
+        self, name: str, prepare: Callable[[], Phase], limit: int, trial: bool = False
+    ) -> Outcome:
+        """Run at most `limit` epochs. Of a `trial`, only the history is wanted."""
+        run = self.resumed.pop(0) if self.resumed else Run(name, [], State({}, {}), State({}, {}))
+        if run.name != name:
+            raise ModelFileError(
+                f'The checkpoint has a run "{run.name}" where this version of gpucf has "{name}". '
+                "Delete it to start again."
+            )
+        self.history.extend(run.epochs)
+        try:
+            if run.has_diverged:
+                raise diverged(len(run.epochs) + 1)
+            if run.current is not None:
+                run = self._continue(run, prepare, limit, trial)
+        except DivergenceError:
+            self.ended.append(Run(name, run.epochs, State({}, {}), None, has_diverged=True))
+            raise
+        if self.checkpoints:  # a copy, since the algorithm may alter its outcome
+            self.ended.append(run._replace(kept=run.kept.map(np.copy)))
+            if not self.resumed:
+                self._checkpoint(list)
+        return Outcome(_kept(run.epochs), run.kept)
+
+    def _continue(self, run: Run, prepare: Callable[[], Phase], limit: int, trial: bool) -> Run:
+        name, epochs, to_host = run.name, run.epochs, self.backend.to_host
+        with self.stopwatch.section("prepare"):
+            phase = prepare()
+            trainer, kept = phase.trainer, run.kept.map(self.backend.to_device)
+            if run.epochs and run.current:
+                trainer.restore(run.current.map(self.backend.to_device))
+                run.current.users.clear()  # to free them
+                run.kept.users.clear()
+
+        def so_far() -> list[Run]:
+            return [Run(name, epochs, kept.map(to_host), trainer.state().map(to_host))]
+
+        for number in range(len(epochs) + 1, limit + 1):
+            step, epoch = self._run_epoch(name, phase, number, limit)
+            epochs.append(epoch)
+            if phase.validation and not trial and _kept(epochs) is epoch:
+                with self.stopwatch.section("evaluate"):
+                    kept = trainer.state()
+            self.history.append(epoch)
+            self.on_epoch(epoch)
+            stalled = phase.validation and _stalled(epochs, trainer.warm_up)
+            if step.converged or stalled or number == limit:
+                break
+            self._checkpoint(so_far)
+        with self.stopwatch.section("finish"):
+            if not phase.validation and not trial:
+                kept = trainer.state()
+            return Run(name, epochs, kept.map(to_host), None)
+
+    def _checkpoint(self, unfinished: Callable[[], list[Run]]) -> None:
+        if self.checkpoints and self.checkpoints.is_due():
+            with self.stopwatch.section("checkpoint"):
+                self.checkpoints.save(self.ended + unfinished())
+
+    def _run_epoch(self, name: str, phase: Phase, number: int, limit: int) -> tuple[Step, Epoch]:
+        before = self.stopwatch.seconds["train"]
+        with self.stopwatch.section("train"):
+            step = phase.trainer.run_epoch(number)
+        seconds = self.stopwatch.seconds["train"] - before
+        if step.diverged or not all(map(math.isfinite, step.train.values())):
+            raise diverged(number)
+        with self.stopwatch.section("evaluate"):
+            validation, test = (
+                judge() if judge else {} for judge in (phase.validation, phase.test)
+            )
+        if not all(map(math.isfinite, validation.values())):
+            raise diverged(number)
+        return step, Epoch(name, number, limit, seconds, step.train, validation, test)
+
+
+def diverged(epoch: int) -> DivergenceError:
+    return DivergenceError(
+        f"Training diverged in epoch {epoch}, so there is no model. "
+        "Lower learning_rate (--learning-rate), or leave it at its default."
+    )
+
+
+def _badness(epoch: Epoch) -> float:
+    return badness(*next(iter(epoch.validation.items())))
+
+
+def _kept(epochs: list[Epoch]) -> Epoch:
+    return min(epochs, key=_badness) if epochs[-1].validation else epochs[-1]
+
+
+def _stalled(epochs: list[Epoch], warm_up: int) -> bool:
+    if len(epochs) <= PATIENCE or len(epochs) < warm_up:
+        return False
+    earlier = min(map(_badness, epochs[:-PATIENCE]))
+    gain = earlier - min(map(_badness, epochs[-PATIENCE:]))
+    return gain <= LEAST_GAIN * abs(earlier)

@@ -1,0 +1,67 @@
+"""Keeps the held-out ratings that can judge a model, or refuses them before any training."""
+
+import logging
+
+import numpy as np
+
+from gpucf.data.ids import IdMap
+from gpucf.data.ratings import Ratings
+from gpucf.data.shards.ratings import gather_ratings
+from gpucf.errors import DataError
+from gpucf.trained.profile import Pairs
+from gpucf.trained.seen import holds
+from gpucf.trained.unknown_ids import FEW, KnownIds, check_swapped, check_unknown, unknown_counts
+from gpucf.training.job import Job
+
+log = logging.getLogger("gpucf")
+
+
+def fair_held_out(
+    job: Job,
+    users: IdMap,
+    name: str,
+    ratings: Ratings,
+    is_split: bool = False,
+) -> Ratings | None:
+    """Collective. `ratings` without the pairs that the model learns from, which would flatter it.
+
+    `users` are those of all ranks. A split of ours cannot overlap the training ratings.
+    """
+    pairs, what = job.data.align(ratings), f"{name} ratings"
+    _check_ids(job, users, what, ratings, pairs)
+    neither, warm_start = np.zeros(len(ratings), bool), job.warm_start
+    shared = neither if is_split else holds(job.data.seen, pairs.users, pairs.items)
+    inherited = warm_start.trained_on(ratings) & ~shared if warm_start else neither
+    count, in_training, in_warm_start = job.total(len(ratings), shared.sum(), inherited.sum())
+    causes = []
+    if in_training:
+        causes.append(f"{in_training:,.0f} are training pairs too")
+    if in_warm_start:
+        causes.append(
+            f"the warm-start model trained on {in_warm_start:,.0f} (the same --seed and "
+            "--test-size every time keep a pair held out)"
+        )
+    if not causes:
+        return ratings
+    finding = f"Of the {count:,.0f} {what}, {' and '.join(causes)}."
+    if in_training + in_warm_start < count:
+        log.warning("%s Only the others are scored.", finding)
+        return ratings.select(~(shared | inherited), threads=job.threads)
+    if not is_split:
+        raise DataError(f"{finding} That leaves none to score. Give ratings that are held out.")
+    log.warning("%s That leaves none to score.", finding)
+    return None
+
+
+def _check_ids(job: Job, users: IdMap, what: str, ratings: Ratings, pairs: Pairs) -> None:
+    data, comm = job.data, job.comm
+    count, *unknowns = map(int, job.total(len(ratings), *unknown_counts(pairs)))
+    if count == 0:
+        raise DataError(f"There are no {what}. Hold out a larger share, or none.")
+    if unknowns[2] > FEW * count:
+        user_counts = np.concatenate(comm.allgather(data.user_counts).wait())
+        whole = gather_ratings(ratings, comm, job.threads)
+        if comm.rank == 0:
+            sides = KnownIds(users, user_counts), KnownIds(data.items, data.item_counts)
+            check_swapped(what, *sides, whole, unknowns[2])
+    check_unknown(what, count, *unknowns)

@@ -1,0 +1,120 @@
+"""What an algorithm is given, and what it gives back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from gpucf.comm.protocol import Communicator
+from gpucf.data.ratings import Ratings
+from gpucf.device.protocol import Backend
+from gpucf.errors import DataError
+from gpucf.evaluation.evaluator import Evaluator, Lister, Predictor, ndcg_first
+from gpucf.options.training import TrainingOptions
+from gpucf.trained.model import TrainedModel
+from gpucf.trained.parameters import Parameters
+from gpucf.trained.profile import SIDES
+from gpucf.trained.targets import CLICKS, Target
+from gpucf.training.driver import Driver, Phase, Trainer
+from gpucf.training.training_data import TrainingData, load_training_data
+
+SLICE_SALT = 0x5EED5EED5EED5EED
+SLICE_SHARE = 0.1
+LEAST_SLICE, MOST_SLICE = 50, 300_000  # ratings
+# Ranking a sample of users is cheaper than an epoch: a click trained costs this many items ranked.
+ITEMS_PER_CLICK, LEAST_SAMPLE, MOST_SAMPLE = 8, 500, 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    backend: Backend
+    comm: Communicator
+    driver: Driver
+    threads: int
+    seed: int
+    data: TrainingData
+    validation: Ratings | None  # steers training
+    test: Ratings | None  # must not
+    warm_start: TrainedModel | None = None  # of the same algorithm, with all of its users
+    cache: dict[Any, Any] | None = None  # for what runs with other options can use again
+
+    def warm_start_rows(self) -> list[np.ndarray]:
+        """The row in `warm_start` of each of this rank's users and of each item, or -1."""
+        assert self.warm_start
+        return [self.warm_start.rows(side, self.data.ids(side).column) for side in SIDES]
+
+    def random(self, *purpose: int) -> np.random.Generator:
+        """A stream that is the same on every rank."""
+        return np.random.default_rng([self.seed, *purpose])
+
+    def total(self, *values: float) -> list[float]:
+        """Each value summed over the ranks."""
+        return self.comm.allreduce(np.array(values, np.float64)).wait().tolist()
+
+    def evaluator(self, ratings: Ratings, target: Target) -> Evaluator:
+        """Collective. Held-out ratings that cannot be scored are refused now."""
+        evaluator = Evaluator(ratings, self.data, target, self.data.seen, self.backend, self.comm)
+        if target.is_ranking and not self._rankable_users(evaluator):
+            raise DataError(
+                "No user has both training and held-out clicks, so no ranking can be scored. "
+                "Hold out none, and give epochs (--epochs)."
+            )
+        return evaluator
+
+    def error_phase(
+        self, trainer: Trainer, predict: Predictor, target: Target, test: Evaluator | None
+    ) -> Phase:
+        """Collective. Each epoch is scored by its predictions."""
+        validation = None if self.validation is None else self.evaluator(self.validation, target)
+        scorers = [partial(one.errors_of, predict) if one else None for one in (validation, test)]
+        return Phase(trainer, *scorers)
+
+    def ranking_phase(self, trainer: Trainer, make_lister: Callable[[], Lister]) -> Phase:
+        """Collective. Each epoch is scored by the lists of as many users as it can afford.
+
+        Only the finished model is scored on the test ratings.
+        """
+        if self.validation is None:
+            return Phase(trainer)
+        evaluator = self.evaluator(self.validation, CLICKS)
+        affordable = ITEMS_PER_CLICK * self.data.count / len(self.data.item_counts)
+        share = min(max(affordable, LEAST_SAMPLE), MOST_SAMPLE) / self._rankable_users(evaluator)
+        sample = (evaluator.activity > 0) & (self.validation.users.hashes() / 2.0**64 < share)
+        return Phase(trainer, lambda: ndcg_first(evaluator.ranking([make_lister()], sample)[0]))
+
+    def _rankable_users(self, evaluator: Evaluator) -> float:
+        return self.total(int(np.count_nonzero(evaluator.wanted[evaluator.activity > 0])))[0]
+
+    def can_spare_a_slice(self, target: Target) -> bool:
+        """Collective. A user is ranked only with clicks on both sides, so one does not count."""
+        spare: float = self.data.count
+        if target.is_ranking:
+            spare -= self.total(int(np.count_nonzero(self.data.user_counts)))[0]
+        return spare * SLICE_SHARE >= LEAST_SLICE
+
+    def trial(self) -> "Job":
+        """This job with a slice of its training ratings set aside as validation data."""
+        share = min(SLICE_SHARE, MOST_SLICE / self.data.count)
+        # A test split goes by the job's own seed, and would leave such a slice empty.
+        rest, aside = self.data.ratings.split(share, self.seed ^ SLICE_SALT, threads=self.threads)
+        data = load_training_data(rest, self.backend, self.comm, is_clamped=True)
+        return replace(self, data=data, validation=aside, test=None)
+
+
+class Fitted(NamedTuple):
+    parameters: Parameters[Any]  # host arrays, with this rank's users
+    epochs: int  # passes of the final run over the training ratings
+
+
+@dataclass(kw_only=True, eq=False)
+class Algorithm(TrainingOptions, ABC):
+    """Options that know how to train."""
+
+    algorithm: ClassVar[str]
+
+    @abstractmethod
+    def plan(self, job: Job) -> Fitted:
+        """Collective. All runs of one training, through `job.driver`."""

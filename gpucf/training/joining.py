@@ -1,0 +1,42 @@
+"""Makes one model of what several ranks have learnt."""
+
+import math
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from gpucf.comm.streams import Stream
+from gpucf.comm.team import Team
+from gpucf.data.matrix import offsets_of
+from gpucf.resources import require_memory
+from gpucf.trained.model import TrainedModel
+from gpucf.trained.seen import ItemLists, SpreadSeen
+from gpucf.training.inputs import Inputs
+
+
+def join(own: TrainedModel, inputs: Inputs, comm: Team) -> TrainedModel:
+    """Collective. From each rank's own users to all of them, wherever the model is wanted."""
+    users, seen = inputs.users, inputs.seen
+
+    def whole(array: np.ndarray) -> np.ndarray:
+        return Stream.of(array, comm).collect(inputs.wanted_everywhere)
+
+    is_whole = inputs.wanted_everywhere or comm.rank == 0
+    if is_whole:
+        arrays = own.parameters.users.named("user").values()
+        row_bytes = sum(array.itemsize * math.prod(array.shape[1:]) for array in arrays)
+        cure = "Use fewer factors (--factors), or fewer ranks on each host."
+        require_memory(len(users) * row_bytes, f"The model of {len(users):,} users", cure)
+    if seen is None:
+        assert own.seen is not None
+        offsets = offsets_of(whole(np.diff(own.seen.offsets)))
+        seen = cast(ItemLists, SpreadSeen(offsets, Stream.of(own.seen.items, comm)))
+    return replace(
+        own,
+        users=users if is_whole else own.users,
+        user_counts=whole(own.user_counts),
+        baseline=replace(own.baseline, users=whole(own.baseline.users)),
+        seen=seen,
+        parameters=replace(own.parameters, users=own.parameters.users.map(whole)),
+    )

@@ -1,0 +1,60 @@
+"""A rank's part in one training job: its communicator, its device and its threads."""
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from gpucf.comm.team import Team, gather_values
+from gpucf.device.protocol import Backend
+from gpucf.errors import OptionError
+from gpucf.jit.compiler import compile_seconds
+from gpucf.options.declare import declared, spelled
+from gpucf.options.running import RunOptions
+from gpucf.pools import bounded_pools
+from gpucf.stopwatch import Stopwatch
+from gpucf.training.checkpoint_file import CheckpointFile
+from gpucf.training.placement import pick_communicator, take_place
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Session:
+    comm: Team
+    backend: Backend
+    threads: int
+    checkpoint: CheckpointFile | None
+    stopwatch: Stopwatch
+
+
+@contextmanager
+def open_session(options: RunOptions) -> Iterator[Session]:
+    """Collective. An exception inside it, on any rank, is raised on every rank."""
+    comm = pick_communicator(options)
+    with comm.together("fit"):
+        backend, threads = take_place(options, comm)
+        checkpoint = None
+        require_agreement(comm, {"checkpoint": options.checkpoint is not None})
+        if options.checkpoint is not None:
+            path, interval = options.checkpoint, options.checkpoint_interval
+            defaults = {field.name: field.default for field in declared(options)}
+            checkpoint = CheckpointFile(path, interval, comm, defaults)
+        with bounded_pools(threads), checkpoint.in_use() if checkpoint else nullcontext():
+            stopwatch = Stopwatch(
+                lambda: compile_seconds() + backend.compile_seconds,
+                backend.synchronize,
+                lambda: comm.waiting_seconds,
+            )
+            yield Session(comm, backend, threads, checkpoint, stopwatch)
+
+
+def require_agreement(comm: Team, settings: dict[str, Any]) -> None:
+    """Ranks with different options were surely meant to train different models."""
+    first, *others = gather_values(comm, settings)
+    for rank, theirs in enumerate(others, 1):
+        for name in first:
+            if theirs.get(name) != first[name]:
+                raise OptionError(
+                    f"The ranks train one model, but {spelled(name)} is {first[name]} on rank 0 "
+                    f"and {theirs.get(name)} on rank {rank}. Give them the same options or, to "
+                    "train on each rank alone, pass comm=MPI.COMM_SELF (--comm none)."
+                )

@@ -1,0 +1,345 @@
+"""Input that could be read wrongly with no error, through every way in."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+from gpucf import Ratings, read_ratings
+from gpucf.data.columns import as_times
+from gpucf.errors import DataError, OptionError
+from gpucf.io.id_files import read_ids
+from gpucf.io.shares import read_own_share, settle
+from gpucf.options.reading import ReadOptions
+from tests.data.helpers import lines, triples
+from tests.ranks.threads import run_ranks
+
+MANY = [(n // 7, n, n % 5 + 1) for n in range(1500)]
+
+
+def on_ranks(source, **options):
+    chosen = ReadOptions(**options)
+    return run_ranks(
+        3,
+        lambda comm: (
+            settle(read_own_share(source, chosen, comm, 1), chosen.duplicates, comm, 1).ratings
+        ),
+    )
+
+
+@pytest.fixture(params=["csv", "parquet", "feather", "npz", "pandas", "polars", "ranks"])
+def load(request, tmp_path):
+    """Takes a header and rows, and gives the triples and the times (or None) that are read."""
+
+    def parts(frame, options):
+        form, path = request.param, tmp_path / "ratings"
+        if form == "pandas":
+            return [Ratings.from_frame(frame, **options)]
+        if form == "polars":
+            return [Ratings.from_frame(pl.LazyFrame(frame.to_dict("list")), **options)]
+        if form == "ranks":
+            path.mkdir(exist_ok=True)
+            for at, rows in enumerate(np.array_split(np.arange(len(frame)), min(3, len(frame)))):
+                frame.iloc[rows].to_parquet(path / f"part-{at}", index=False)
+            return on_ranks(path, **options)
+        with path.open("wb") as file:
+            if form == "npz":
+                np.savez(file, **frame.to_dict("list"))
+            elif form == "csv":
+                frame.to_csv(file, index=False)
+            else:
+                getattr(frame, f"to_{form}")(file)
+        return [read_ratings(path, **options)]
+
+    def load(header, rows, **options):
+        found = parts(pd.DataFrame(rows, columns=header.split(",")), options)
+        times = [part.timestamps for part in found if part.timestamps is not None]
+        rows = [row for part in found for row in triples(part)]
+        return rows, np.concatenate(times).tolist() if times else None
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("user_id,hostel_id,title,rating", (1, 2, "Lovely", 5)),
+        ("user_id,hostel,content,rating", (1, 2, "Lovely", 5)),
+        ("user_id,offerId,product_name,rating", (1, 2, "Lamp", 5)),
+        ("user_id,stock_code,product_name,rating", (1, 2, "Lamp", 5)),
+        ("handle,isbn,author,rating", ("ann", 2, "Woolf", 5)),
+        ("shopper,session_id,sku,rating", ("ann", 7, 2, 5)),
+        ("id,title,user,rating", (2, "Lovely", 1, 5)),
+        ("sku,rating,remarks", (2, 5, "fine")),
+        ("sku,rating,helpful", (2, 5, 3)),
+        ("review_body,sku,rating", ("fine", 2, 5)),
+        ("sku,opinion,rating", (2, "It fell apart at once", 5)),
+        ("sku,bought,rating", (2, "2024-01-31", 5)),
+    ],
+)
+def test_a_doubtful_id_is_asked_for(load, header, row):
+    with pytest.raises(DataError, match="--columns"):
+        load(header, [row] * 6)
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("critic,title,rating", ("ann", "Up", 5)),
+        ("user,title,rating,genre,review_text,seen", ("ann", "Up", 5, "drama", "fine", True)),
+        ("username,movie_title,rating,helpful", ("ann", "Up", 5, 3)),
+        ("movie,rating,guest_id", ("Up", 5, "ann")),
+        ("InvoiceNo,StockCode,Description,Quantity,CustomerID,Shop", (1, "Up", "x", 5, "ann", "y")),
+    ],
+)
+def test_an_id_with_no_rival_needs_no_option(load, header, row):
+    assert load(header, [row])[0] == [("ann", "Up", 5)]
+
+
+@pytest.mark.parametrize("name", ["order_date", "InvoiceDate", "last_updated", "wann"])
+@pytest.mark.parametrize("columns", [None, "user,item,rating"])
+def test_a_lone_column_of_dates_is_the_time(load, name, columns):
+    rows = [(1, 2, 5, "1970-01-03", "1950-01-01"), (1, 2, 1, "1970-01-02", "1950-01-01")]
+    found = load(f"user,item,rating,{name},release_date", rows, columns=columns)
+    assert found == ([(1, 2, 5)], [2 * 86400])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "1,2,5,good,2024-06-01\n1,2,1,poor,2023-06-01\n",
+        "user,item,rating,sale_date\n1,2,5,45400\n1,2,1,45300\n",
+        "1,2,5,1 Jun 2024\n1,2,1,2 Jun 2023\n",
+        "user,item,rating,modified_at\n1,2,5,1700000009\n1,2,1,1700000000\n",
+        "user,item,rating,day,paid\n1,2,5,Monday,2024-06-03\n1,2,1,Friday,2024-05-31\n",
+        "user,item,rating,sale_date,time\n1,2,5,2024-06-03,9:30\n1,2,1,2024-06-03,8:30\n",
+    ],
+)
+def test_other_columns_of_times(read, content):
+    assert triples(read(content)) == [(1, 2, 5)]
+
+
+def test_typed_dates_and_a_dated_index_are_the_time():
+    days = pd.to_datetime(["2024-02-01", "2024-01-01"])
+    frame = pd.DataFrame({"user": 1, "item": 2, "rating": [5, 1]}, days.rename("paid"))
+    for table in (frame, frame.reset_index()):
+        assert triples(Ratings.from_frame(table)) == [(1, 2, 5)]
+
+
+@pytest.mark.parametrize("owner", [0, 1])
+def test_the_dates_of_an_item_or_a_user_are_no_times(load, owner):
+    rows = [(*pair, 3, f"2020-01-0{pair[owner] + 1}") for pair in np.ndindex(4, 3)]
+    assert load("user,item,rating,stamped", rows)[1] is None
+    rows[-1] = (*rows[-1][:3], "2021-01-01")
+    assert len(load("user,item,rating,stamped", rows)[1]) == 12
+
+
+def test_two_columns_of_dates_are_asked_about_where_they_matter(load):
+    header = "user,item,rating,ordered,shipped"
+    rows = [(1, 2, 5, "2024-06-01", "2024-06-02"), (1, 2, 1, "2023-06-01", "2023-06-02")]
+    assert load(header, rows[:1] * 2)[0] == [(1, 2, 5)]
+    with pytest.raises(DataError, match=r'"ordered", "shipped".*--columns'):
+        load(header, rows)
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        *(
+            (text, "2024-03-14")
+            for text in (
+                "14 Mar 2024",
+                "14th March, 2024",
+                "14-MAR-24",
+                "14MAR2024",
+                "Mar. 14, 2024",
+                "Thursday, March 14th, 2024",
+                "2024-Mar-14",
+                "03 14, 2024",
+                "3/14/24",
+            )
+        ),
+        ("5 Sept 99", "1999-09-05"),
+        ("May 2024", "2024-05-01"),
+        ("2024-05", "2024-05-01"),
+        ("March 4, 2024 at 1:05 PM", "2024-03-04T13:05"),
+        ("Thu, 14 Mar 2024 10:00:00 GMT", "2024-03-14T10:00"),
+        ("Thu Mar 14 10:00:00 -0700 2024", "2024-03-14T17:00"),
+        ("14/Mar/2024:10:00:00 +0100", "2024-03-14T09:00"),
+        ("1,710,374,400", "2024-03-14"),
+        ("1\xa0710\xa0374\xa0400", "2024-03-14"),
+    ],
+)
+def test_spellings_of_a_date(read, text, meant):
+    ratings = read(f'user,item,rating,date\n1,2,3,"{text}"\n')
+    assert ratings.timestamps.tolist() == as_times([meant]).tolist()
+
+
+def test_dates_in_no_known_form_are_refused(load):
+    rows = [(1, 2, 3, "14 März 2024")]
+    with pytest.raises(DataError, match="no known form"):
+        load("user,item,rating,date", rows)
+    assert load("user,item,rating,date", rows, columns="1,2,3,") == ([(1, 2, 3)], None)
+
+
+def rated(values):
+    return [(n // 10, n % 10, float(value)) for n, value in enumerate(values)]
+
+
+@pytest.mark.parametrize(
+    ("scale", "code"),
+    [(np.linspace(-10, 10, 40), 99), (range(1, 6), -1), (range(6, 11), 0), (range(1, 6), 9)],
+)
+def test_a_code_for_not_rated_stops_the_read(load, scale, code):
+    rows = rated(code if n % 3 == 0 else value for n, value in enumerate(np.resize(scale, 120)))
+    with pytest.raises(DataError, match=rf"--missing\) to {code}\."):
+        load("user,item,rating", rows)
+    kept = load("user,item,rating", rows, missing=code)[0]
+    assert [row[:2] for row in kept] == [row[:2] for row in rows if row[2] != code]
+    assert len(load("user,item,rating", rows, missing="none")[0]) == 120
+    assert len(load("user,item,plays", rows)[0]) == 120
+
+
+def test_a_code_is_found_in_a_large_set_despite_a_stray_value():
+    values = np.resize([1, 2, 3, 4, 5, 99, 4], 100_000)
+    values[::5000] = 999
+    with pytest.raises(DataError, match="are 99"):
+        Ratings.from_arrays(*np.divmod(np.arange(100_000), 70), values)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.resize(range(11), 200),
+        np.resize([-1, 1], 200),
+        np.resize([1, 2, 99], 200),
+        np.resize([1, 4, 4.5, 5, 5, 5, 5], 200),
+        np.resize([0, 2, 3, 4, 5, 5, 5], 200),
+        np.resize([1, 2, 3, 5, 5, 5, 5], 200),
+        [0, 7, 8, 9, 0, 10],
+        [*np.resize(range(1, 6), 200), 999],
+        [20_000 if n % 10 == 0 else 5 + n % 95 for n in range(400)],  # one dear item
+    ],
+)
+def test_other_values_are_no_code(values):
+    assert len(Ratings.from_arrays(*zip(*rated(values), strict=True))) == len(values)
+
+
+def test_a_dropped_row_leaves_no_trace(read, write, command, tmp_path):
+    content = "user,item,rating\nann,lamp,4\nann,lamp,-1\nbob,desk,-1\n"
+    ratings = read(content, missing=-1)
+    assert triples(ratings) == [("ann", "lamp", 4)]
+    assert (len(ratings.users), len(ratings.items)) == (1, 1)
+    status, _, notes = command("convert", write(content), tmp_path / "r.pq", "--missing", "-1")
+    assert status == 0 and '2 rows of "not rated" dropped' in notes
+    with pytest.raises(DataError, match="every value"):
+        read("1,2,99\n", missing=99)
+    with pytest.raises(DataError, match="position 1"):
+        Ratings.from_arrays(["a", ""], [1, 2], [99, 1], missing=99)
+    with pytest.raises(OptionError, match="--missing"):
+        Ratings.from_arrays([1], [1], [1], missing="often")
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "value"),
+    [
+        *((name, {}, 31) for name in ("plays", "count", "Quantity", "playCount", "click_count")),
+        ("n_purchases", {"columns": "1,2,3"}, 31),
+        ("discount", {"columns": "1,2,3"}, 1),
+        ("plays", {"duplicates": "latest"}, 1),
+        ("rating", {}, 1),
+    ],
+)
+def test_counts_add_up(load, name, options, value):
+    assert load(f"user,item,{name}", [(1, 2, 30), (1, 2, 1)], **options)[0] == [(1, 2, value)]
+
+
+def test_a_series_named_as_a_count_adds_up():
+    plays = pd.Series([30, 1], name="plays")
+    assert triples(Ratings.from_arrays([1, 1], [2, 2], plays)) == [(1, 2, 31)]
+
+
+def test_counts_stay_counts_through_convert(write, command, tmp_path):
+    source, output = write("user,item,plays\n1,2,30\n1,2,1\n"), tmp_path / "old.parquet"
+    assert command("convert", source, output)[0] == 0
+    assert triples(read_ratings([output, source])) == [(1, 2, 62)]
+    with pytest.raises(DataError, match=r"counts.*--duplicates"):
+        read_ratings([output, write("user,item,rating\n1,2,5\n", "stars.csv")])
+
+
+@pytest.mark.parametrize(
+    ("header", "template", "line"),
+    [
+        ("user,item,rating", "{u},{i},{r}", "1,2,3,7"),
+        ("user,item,rating,helpful", "{u},{i},{r},0", "1,2,3,7,0"),
+        ("user,item,rating,comment", "{u},{i},{r},fine", "1,2,3,7,"),
+        ("user,item,rating,helpful", "{u},{i},{r},0", "1,5,0"),
+        ("user,item,rating,helpful,comment", "{u},{i},{r},0,fine", "1,5,0,fine"),
+        ("user,item,rating,time,comment", "{u},{i},{r},964982703,fine", "1,5,964982703,fine"),
+        ("user,item,rating,date", "{u},{i},{r},2024-01-31", "1,2,3,Mar 14, 2024"),
+        ("rating,user,title", "{r},{u},film {i}", "3,1,Paris, Texas"),
+    ],
+)
+@pytest.mark.parametrize("before", [3, 1500])
+def test_a_value_that_could_have_moved(read, small_blocks, header, template, line, before):
+    content = f"{header}\n{lines(template, MANY[:before])}{line}\n"
+    with pytest.raises(DataError, match=f"line {before + 2}: .*columns"):
+        read(content)
+    assert len(read(content, skip_bad_lines=True)) == before
+
+
+@pytest.mark.parametrize(
+    ("template", "line"),
+    [
+        ("{u},{i},{r},fine", "900,2,3"),
+        ("{u},{i},{r},fine", "900,2,3,fine, really"),
+        ("{u},{i},{r},7,", "900,2,3,7,"),
+        ("{u},{i},{r}", "900,2,3"),
+    ],
+)
+def test_an_uneven_line_in_which_nothing_moved_is_kept(read, template, line):
+    content = f"user,item,rating,extra\n{lines(template, MANY)}{line}\n"
+    assert triples(read(content)) == [*MANY, (900, 2, 3)]
+
+
+def test_a_number_written_two_ways_is_one_id(load):
+    rows = [("1", "x", 1), ("2.0", "7", 2), ("1.0", "7.0", 3)]
+    assert load("user,item,rating", rows)[0] == [(1, "7", 3), (1, "x", 1), (2, "7", 2)]
+
+
+@pytest.mark.parametrize("blank", ["", "NaN"])
+def test_float_ids_after_many_empty_ones(read, blank):
+    content = "user,item,rating\n" + f"{blank},5,1\n" * 500 + "12359.0,5,4\n"
+    assert triples(read(content, skip_bad_lines=True)) == [(12359, 5, 4)]
+
+
+def test_a_late_float_id_is_a_number_but_a_title_is_not(read, small_blocks):
+    content = "user,item,rating\n" + lines("{u},film {i},{r}", MANY) + "900.0,2.0,1\n"
+    assert triples(read(content))[-1] == (900, "2.0", 1)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "1 501 502\n2 503 504 505\n3 501 506\n",
+        "0 1 2\n1 3\n2 1 4 5 6\n",
+        "ann,lamp,desk\nbob,lamp,rug,sofa\ncy,rug,desk\n",
+        "1\t501,502\n2\t503,504,505\n3\t501\n",
+        "user,items\n1,501 502\n2,503 504 505\n",
+    ],
+)
+def test_lists_of_items_are_refused_by_name(read, content):
+    with pytest.raises(DataError, match="all of their items"):
+        read(content, skip_bad_lines=True)
+
+
+@pytest.mark.parametrize("content", ["", " \n", "# factors = 8\n"])
+def test_an_empty_config_is_refused(write, command, content):
+    status, _, errors = command("train", write("1,2,3\n"), "--config", write(content, "a.toml"))
+    assert status == 2 and "sets no option" in errors
+
+
+def test_a_title_is_not_taken_for_the_id_in_a_list_of_ids(write):
+    items = Ratings.from_arrays([1, 1], [20, 21]).items
+    with pytest.raises(DataError, match="could be any of"):
+        read_ids(str(write("hostel_id,title\n20,Lovely\n")), items, "item", "utf-8")
