@@ -17,6 +17,7 @@ from gpucf.evaluation.publishing import check_comparable, compared
 from gpucf.evaluation.report import page
 from gpucf.evaluation.scores import evaluate
 from gpucf.evaluation.tuning import Tuned, import_optuna, search_options
+from gpucf.io.access import Access
 from gpucf.io.outputs import PathLike, check_writable
 from gpucf.options.declare import one_of
 from gpucf.options.reading import ReadOptions
@@ -78,7 +79,7 @@ class Model(Algorithm, RunOptions, Generic[Learnt]):
             inputs = gather_inputs(
                 session, ratings, validation, test, read_options or ReadOptions()
             )
-            fitted = fit(
+            trained, origin = fit(
                 self,
                 session,
                 inputs,
@@ -86,8 +87,15 @@ class Model(Algorithm, RunOptions, Generic[Learnt]):
                 previous,
                 on_epoch,
             )
+        if warm_start is not None:  # what is made from a private model stays private
+            access = (
+                warm_start._origin.access
+                if isinstance(warm_start, Model)
+                else Access.of(warm_start)
+            )
+            origin = replace(origin, access=access)
         with self._writing():
-            (self._trained, self._origin), self._served = fitted, None
+            self._trained, self._origin, self._served = trained, origin, None
         return self
 
     def _warm_start(self, given: Any) -> TrainedModel:

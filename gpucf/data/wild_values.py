@@ -1,7 +1,7 @@
 """Clamps the few ratings that lie wildly far from the others, such as a 999 among stars.
 
 Under squared error, one such value would set the mean, the scale and the shrinkage for everyone.
-A value that agrees with most others of its item or its user is not wild, however large it is.
+A value that agrees with most others of its item or its user is not wild.
 """
 
 import dataclasses
@@ -17,6 +17,8 @@ log = logging.getLogger("gpucf")
 SUSPECT = 10  # standard deviations from the mean; nearer than this, nothing is looked into
 TAIL = 0.001  # of the ratings, at each end, lie outside the bulk
 REACH = 3  # widths of the bulk; a value farther than this from it is wild
+FARTHEST = 10_000  # widths; past this, float32 could not hold a row's level and the bulk's detail
+LEAST_AGREEING = 3  # ratings of a row; a slip is easily made twice
 SAMPLE = 1_000_000
 
 
@@ -30,6 +32,9 @@ def clamp_wild(
     """Collective. The ratings to train on, and the range of the wild ones on each side, if any."""
     values = ratings.matrix.values
     sample = np.sort(_gathered(values[:: item_counts.sum() // SAMPLE + 1].copy(), comm))
+    first, middle, last = np.quantile(sample, [0.05, 0.5, 0.95])
+    if first < last:  # no bulk reaches this far, however many values do
+        sample = sample[np.abs(sample - middle) <= FARTHEST * (last - first)]
     trim = max(int(TAIL * len(sample)), 1)
     low, high = float(sample[trim]), float(sample[-1 - trim])
     if low == high:
@@ -72,6 +77,7 @@ def _limits(
     by_user = usual_levels(users, tail, np.diff(offsets))[users]
     by_item = usual_levels(_gathered(items, comm), _gathered(tail, comm), item_counts)[items]
     top = np.maximum(np.maximum(by_user, by_item), edge)
+    top[top > edge + FARTHEST * width] = edge
     return top + REACH * (width + top - edge)
 
 
@@ -82,7 +88,8 @@ def usual_levels(rows: np.ndarray, tail: np.ndarray, counts: np.ndarray) -> np.n
     """
     order = np.lexsort((-tail, rows))
     rows, tail = rows[order], tail[order]
-    is_middle = np.arange(len(rows)) - np.searchsorted(rows, rows) == (counts[rows] + 1) // 2
+    middle = np.maximum((counts[rows] + 1) // 2, LEAST_AGREEING - 1)
+    is_middle = np.arange(len(rows)) - np.searchsorted(rows, rows) == middle
     levels = np.full(len(counts), -np.inf)
     levels[rows[is_middle]] = tail[is_middle]
     return levels

@@ -131,7 +131,7 @@ def _check_size_and_age(new: TrainedModel, old: TrainedModel) -> None:
     now, before = _sizes(new), _sizes(old)
     if (now < (1 - MOST_SHRUNK) * before).all():
         raise RegressionError(
-            f"The new model has {now[0]:,.0f} training ratings, {1 - now[0] / before[0]:.0%} fewer "
+            f"The new model has {now[0]:,.0f} ratings, {1 - now[0] / before[0]:.0%} fewer "
             f"than the old one's {before[0]:,.0f}. Is the data cut short? The old model is kept. "
             f"{_OVERRULE}"
         )
@@ -145,7 +145,9 @@ def _check_size_and_age(new: TrainedModel, old: TrainedModel) -> None:
 def _sizes(model: TrainedModel) -> np.ndarray:
     """The ratings without and with the held-out ones, since only that share may have changed."""
     held_out = model.split.test_size if model.split else 0
-    return model.summary["ratings"] / np.array([1, 1 - held_out])
+    # Updates count too, unless the model cannot tell a rating that came twice.
+    count = model.summary["ratings"] if model.seen is None else model.user_counts.sum()
+    return count / np.array([1, 1 - held_out])
 
 
 def _fair_pairs(new: TrainedModel, old: TrainedModel, held_out: Ratings) -> np.ndarray:

@@ -29,10 +29,18 @@ class Access(NamedTuple):
         return cls(status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode), acl)
 
     def give_to(self, descriptor: int) -> None:
-        """Raises PermissionError if this process may not give a file that owner or group."""
+        """Raises PermissionError if this process may not give a file that owner or group.
+
+        A teammate may take over a file that its group shares, since nobody's rights then change.
+        """
         status = os.fstat(descriptor)
         if (status.st_uid, status.st_gid) != (self.owner, self.group):
-            os.fchown(descriptor, self.owner, self.group)
+            try:
+                os.fchown(descriptor, self.owner, self.group)
+            except PermissionError:
+                if self.mode & 0o660 != 0o660:
+                    raise
+                os.fchown(descriptor, -1, self.group)
         if stat.S_IMODE(status.st_mode) != self.mode:
             os.fchmod(descriptor, self.mode)
         if self.acl:

@@ -1,5 +1,6 @@
 """How recent a model's ratings are, so that a stale export can be told from a fresh one."""
 
+import time
 from datetime import UTC, datetime
 
 import numpy as np
@@ -10,6 +11,7 @@ from gpucf.data.ratings import Ratings
 PLACES = 2 ** np.arange(3, 17)  # counted from the latest rating; a few mistyped dates lie before
 DEEPEST_SHARE = 0.01
 PIECE = 1 << 22
+FINER_UNIT = 1e11  # as seconds, over 3,000 years
 DATES = 3e8, 4e9  # seconds since 1970 that are surely meant as dates
 
 
@@ -18,13 +20,22 @@ def latest_times(ratings: Ratings, comm: Team) -> list[float]:
     count = sum(gather_values(comm, len(ratings)))
     places = PLACES[max(DEEPEST_SHARE * count, PLACES[1]) >= PLACES]
     times = np.empty(0) if ratings.timestamps is None else ratings.timestamps
-    own = np.empty(0)
+    own, tomorrow = np.empty(0), time.time() + 86_400  # a later date is a slip or a placeholder
     for start in range(0, len(times), PIECE):
-        piece = times[start : start + PIECE]
+        piece = _in_seconds(times[start : start + PIECE])
         least = own[0] if len(own) == places[-1] else -np.inf
-        own = _greatest(np.concatenate([own, piece[piece > least]]), places[-1])
+        own = _greatest(
+            np.concatenate([own, piece[(piece > least) & (piece < tomorrow)]]), places[-1]
+        )
     latest = _greatest(np.concatenate(comm.allgather(own).wait()), places[-1])
     return latest[-places[places <= len(latest)]].tolist()
+
+
+def _in_seconds(times: np.ndarray) -> np.ndarray:
+    """An export may change to milliseconds, or to a finer unit."""
+    while (is_finer := (times > FINER_UNIT) & (times < np.inf)).any():
+        times = np.where(is_finer, times / 1000, times)
+    return times
 
 
 def _greatest(times: np.ndarray, count: int) -> np.ndarray:
@@ -50,7 +61,7 @@ def staleness(new: list[float], old: list[float]) -> str | None:
     return None
 
 
-def _shown(time: float) -> str:
-    if DATES[0] < time < DATES[1]:
-        return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M}"
-    return f"the time {time:.15g}"
+def _shown(moment: float) -> str:
+    if DATES[0] < moment < DATES[1]:
+        return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%d %H:%M}"
+    return f"the time {moment:.15g}"

@@ -1,14 +1,17 @@
-"""Refuses ids that are unknown only because one side has lost its leading zeros.
+"""Refuses ids that are unknown only because one side has lost leading zeros, or gained a ".0".
 
 A spreadsheet or a data frame reads 0111161 as 111161. Only some ids begin with 0, so the rest still
 match, and the damage would pass for a batch of new ids.
 """
+
+import re
 
 import numpy as np
 
 from gpucf.data.arrays import Text
 from gpucf.data.columns import IdColumn
 from gpucf.data.ids import IdMap
+from gpucf.data.twins import SAVED_AS_FLOAT
 from gpucf.errors import DataError
 
 SAMPLE = 500  # ids
@@ -17,6 +20,8 @@ LEAST_SHARE = 0.1  # of the unknown ids
 
 def check_zeros(what: str, known: IdMap, ids: IdColumn, unknown: np.ndarray, least: int) -> None:
     """`unknown` lists places in `ids`. It takes `least` distinct ids to be sure."""
+    if isinstance(ids, Text):
+        _check_floats(what, known, ids, unknown)
     if len(unknown) < least:
         return
     arrays = known.to_arrays()
@@ -37,6 +42,17 @@ def check_zeros(what: str, known: IdMap, ids: IdColumn, unknown: np.ndarray, lea
             f'The {what} differ from the model\'s in their leading zeros: it has "{meant}", not '
             f'"{given}". A spreadsheet or a data frame drops such zeros; read the ids as text.'
         )
+
+
+def _check_floats(what: str, known: IdMap, ids: Text, unknown: np.ndarray) -> None:
+    """Among text ids, as beside a "guest", a reader cannot tell that 42.0 is a number."""
+    sample = [_spelled(ids, at) for at in unknown[:: len(unknown) // SAMPLE + 1].tolist()]
+    for given in sample:
+        if (whole := re.fullmatch(SAVED_AS_FLOAT, given)) and known.row(whole[1]) >= 0:
+            raise DataError(
+                f'The {what} were saved as floats: the model has "{whole[1]}", not "{given}". '
+                "Write them as whole numbers."
+            )
 
 
 def _spelled(ids: IdColumn, at: int) -> str:

@@ -62,3 +62,11 @@ def test_an_update_does_not_clamp_an_item_that_is_truly_dear():
     model = small(epochs=2).fit(Ratings.from_arrays(users[:-40], items[:-40], values[:-40]))
     with pytest.raises(DataError, match="or retrain"):
         model.update(Ratings.from_arrays(users[-1000:], items[-1000:], values[-1000:]))
+
+
+@pytest.mark.parametrize("slips", [[999] * 2, [1.5e9] * 20])
+def test_a_repeated_slip_and_a_time_taken_for_a_rating_are_wild(slips):
+    users, items, values = planted_triples()
+    columns = [9999] * len(slips), range(len(slips)), slips
+    spoilt = Ratings.from_arrays(*map(np.append, (users, items, values), columns))
+    assert np.abs(small(epochs=20).fit(spoilt).predict(users, items) - values).mean() < 0.5

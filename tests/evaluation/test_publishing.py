@@ -84,7 +84,7 @@ def publish_over(path, old, new, test_size=0.1):
 
 
 def mistyped(times):
-    return np.where(np.arange(len(times)) % 500 == 0, times * 2, times)
+    return np.where(np.arange(len(times)) % 50 == 0, times * 2, times)
 
 
 @pytest.mark.parametrize(
@@ -95,6 +95,7 @@ def mistyped(times):
         (export(), export(slice(-400)), "older.*2024-10-3.*2024-11-1"),
         (export(slice(400, None)), export(slice(-400)), "older"),
         (export(change=mistyped), export(slice(-400), mistyped), "older"),
+        (export(), export(slice(-400), lambda times: 1000 * times), "older"),
     ],
 )
 def test_data_that_has_shrunk_or_grown_older_is_refused(tmp_path, old, new, cause):
@@ -111,6 +112,7 @@ def test_data_that_has_shrunk_or_grown_older_is_refused(tmp_path, old, new, caus
         (export(), export().select(export().user_rows() % 20 > 0), 0.1),  # some users leave
         (export(slice(-200), mistyped), export(), 0.1),
         (export(), export(change=lambda _: None), 0.1),
+        (export(change=lambda times: 1e6 * times), export(), 0.1),
     ],
 )
 def test_data_that_is_as_fresh_is_published(tmp_path, old, new, test_size):
@@ -141,3 +143,11 @@ def test_an_updated_model_without_seen_lists_is_still_compared_fairly(tmp_path):
     is_folded = test.user_rows() < 100
     gpucf.update_file(path, test.select(is_folded))
     assert gpucf.publish(model, path, test, 0)["comparison"]["pairs"] == (~is_folded).sum()
+
+
+def test_an_export_that_lacks_what_updates_brought_is_refused(tmp_path):
+    path, model = tmp_path / "model.npz", fpsgd(epochs=2).fit(export(slice(8000)), test_size=0.1)
+    model.save(path)
+    gpucf.update_file(path, export(slice(8000, None)))
+    with pytest.raises(RegressionError, match="fewer"):
+        gpucf.publish(model, path, max_regression=1)

@@ -65,7 +65,18 @@ def test_what_is_made_from_a_private_model_is_private(command, saved, tmp_path):
     command("update", saved, today, "--output", tmp_path / "live.npz")
     command("convert", saved, tmp_path / "model.txt")
     gpucf.load(saved).update(held_out()).save(tmp_path / "other.npz")
-    assert {access(tmp_path / n) for n in ("live.npz", "model.txt", "other.npz")} == {access(saved)}
+    command(
+        "train",
+        today,
+        "--factors",
+        FACTORS,
+        "--warm-start",
+        saved,
+        "--output",
+        tmp_path / "warm.npz",
+    )
+    names = "live.npz", "model.txt", "other.npz", "warm.npz"
+    assert {access(tmp_path / name) for name in names} == {access(saved)}
 
 
 @as_root
@@ -144,3 +155,21 @@ def test_the_output_is_not_blamed_for_another_file(tmp_path):
     with pytest.raises(FileNotFoundError) as caught, replacing(tmp_path / "out"):
         (tmp_path / "absent").read_text()
     assert not isinstance(caught.value, OutputError)
+
+
+@as_root
+def test_a_teammate_may_replace_a_file_that_the_group_shares(saved, monkeypatch):
+    def as_teammate(descriptor, owner, group, fchown=os.fchown):
+        if owner != -1:
+            raise PermissionError(errno.EPERM, "Operation not permitted")
+        fchown(descriptor, owner, group)
+
+    os.chown(saved, 1234, 5678)
+    saved.chmod(0o660)
+    monkeypatch.setattr("os.fchown", as_teammate)
+    trained().save(saved)
+    assert access(saved) == (0, 5678, 0o660)
+    os.chown(saved, 1234, 5678)
+    saved.chmod(0o640)
+    with pytest.raises(OutputError, match="keep its owner"):
+        trained().save(saved)

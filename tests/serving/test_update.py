@@ -216,3 +216,8 @@ def test_a_stranger_starts_as_a_typical_user_where_the_factors_carry_the_mean(op
     listed = model.recommend_from([4, 9], [5, 1])
     expected = model.update(Ratings.from_arrays([5000] * 2, [4, 9], [5, 1])).recommend(5000)
     np.testing.assert_equal(listed, expected)
+
+
+def test_ids_that_were_saved_as_floats_do_not_become_new_users():
+    with pytest.raises(DataError, match=r'has "42", not "42\.0"'):
+        trained().update(Ratings.from_arrays(["42.0", "guest"], [1, 2], [3, 4]))
