@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from gpucf.data.arrays import Text, flags_from_arrow, from_arrow, one_chunk, to_arrow
+from gpucf.data.roles.cells import MISSING, SAMPLE, is_timestamp, mostly
 from gpucf.errors import DataError
 
 IdColumn = np.ndarray | Text  # an array holds integers that fit int64
+_TIME_TYPES = "timestamp", "date", "int", "uint", "double"  # of Arrow
 
 
 class BadValueError(DataError):
@@ -201,6 +203,22 @@ def as_times(column: Any, clock: Any = None) -> np.ndarray:
         return column.astype(np.float64)
     strings = ["" if value is None else str(value) for value in column.tolist()]
     return _times_of_arrow(Text.of_strings(strings).to_arrow())
+
+
+def times_if_dated(column: Any) -> np.ndarray | None:
+    """`as_times` for part of a column that started out empty; None unless it holds timestamps."""
+    column = _plain(column, "timestamp")
+    if _is_arrow(column) and is_text(column.type):
+        text = column.cast("large_string").drop_null()
+        filled = np.flatnonzero(np.diff(Text.of_arrow(text).offsets))
+        first = text.take(to_arrow(filled[:SAMPLE])).to_pylist()
+    elif _is_arrow(column) and not str(column.type).startswith(_TIME_TYPES):
+        return None
+    else:
+        times = as_times(column)
+        first = times[~np.isnan(times)][:SAMPLE].tolist()
+    cells = [str(cell) for cell in first if cell not in MISSING]
+    return as_times(column) if mostly(is_timestamp, cells) else None
 
 
 def _seconds_of_day(column: Any) -> np.ndarray:

@@ -1,12 +1,11 @@
 """Takes the columns of ratings out of a data frame."""
 
-from functools import cache
 from typing import Any
 
-from gpucf.data.columns import as_times
+from gpucf.data.columns import as_times, times_if_dated
 from gpucf.data.roles.by_name import table_roles
 from gpucf.data.roles.by_position import roles_by_position
-from gpucf.data.roles.cells import A_DATE, SAMPLE, as_cells
+from gpucf.data.roles.cells import A_DATE, SAMPLE, Cells
 from gpucf.data.roles.hints import Hints
 from gpucf.data.roles.names import adds_role
 from gpucf.errors import DataError
@@ -50,7 +49,6 @@ def frame_columns(frame: Any, columns: Columns | None) -> tuple[list[Any], Hints
     if columns is not None and all(column in labels for column in columns):
         columns = tuple(labels.index(column) + 1 for column in columns)  # labels can be numbers
 
-    @cache
     def head(at: int) -> list[Any]:
         column = table.head(SAMPLE).select(narwhals.nth(at)).lazy().collect()
         if column.schema.dtypes()[0] == narwhals.Datetime:
@@ -62,13 +60,15 @@ def frame_columns(frame: Any, columns: Columns | None) -> tuple[list[Any], Hints
         rows = [list(map(str, row)) for row in table.head(SAMPLE).lazy().collect().rows()]
         roles = roles_by_position("The frame", rows, len(names), pairs_only=False)
     else:
-        roles = table_roles("The frame", names, lambda at: as_cells(head(at)), columns)
+        roles = table_roles("The frame", names, Cells(head), columns)
     if isinstance(table, narwhals.LazyFrame):
-        table = table.select([labels[at] for at in roles.positions()]).collect()
-    *chosen, clock = [
+        table = table.select([labels[at] for at in roles.to_read()]).collect()
+    *chosen, clock, late = [
         None if at is None else table.get_column(labels[at]).to_native()
-        for at in (roles.user, roles.item, roles.value, roles.time, roles.clock)
+        for at in (roles.user, roles.item, roles.value, roles.time, roles.clock, roles.late_time)
     ]
     if clock is not None:
         chosen[-1] = as_times(chosen[-1], clock)
+    if late is not None:
+        chosen[-1] = times_if_dated(late)
     return chosen, roles.hints, roles.describe(names)

@@ -11,15 +11,15 @@ from gpucf.data import splits
 from gpucf.data.columns import as_ids, as_times, as_values
 from gpucf.data.ids import PIECE, IdMap
 from gpucf.data.matrix import RatingMatrix
-from gpucf.data.review import Gather, owner_of_dates, refuse_unrated_code
+from gpucf.data.review import Gather, owner_of_dates, refuse_doubtful_id, refuse_unrated_codes
 from gpucf.data.roles.hints import NO_HINTS, Hints
-from gpucf.data.roles.names import is_count
+from gpucf.data.roles.names import is_count, is_weight
 from gpucf.data.sorting import sort_triples
 from gpucf.data.triples import Batch, Packed, TripleCollector, Triples
 from gpucf.data.twins import without_twins
 from gpucf.errors import DataError
 from gpucf.options.declare import FRACTION, one_of, whole
-from gpucf.options.reading import COLUMNS, Missing, ReadOptions
+from gpucf.options.reading import COLUMNS, Missing, ReadOptions, missing_codes
 from gpucf.resources import usable_cores
 from gpucf.threads import run_tasks
 from gpucf.wording import counted
@@ -39,6 +39,7 @@ class Ratings:
     `timestamps` is float64 and aligned with `matrix.values`: numbers as they were given, dates as
     seconds since 1970, NaN where unknown. Without `has_values` the data are clicks, all of value 1.
     With `has_counts` the values are sums of clicks, or their column was named as a count.
+    `missing` holds the codes for "not rated" that were stated, and whose rows were dropped.
     """
 
     users: IdMap
@@ -47,6 +48,7 @@ class Ratings:
     timestamps: np.ndarray | None = None
     has_values: bool = True
     has_counts: bool = False
+    missing: tuple[float, ...] = ()
 
     def __len__(self) -> int:
         return len(self.matrix)
@@ -71,8 +73,8 @@ class Ratings:
         `duplicates` and `missing` are as for `read_ratings`. A series' name is its column's.
         """
         options = ReadOptions(duplicates=duplicates, missing=missing)
-        name = getattr(values, "name", None)
-        hints = Hints(has_counts=isinstance(name, str) and is_count(name))
+        name = str(getattr(values, "name", ""))
+        hints = Hints(has_counts=is_count(name), has_weights=is_weight(name))
         return cls._from_columns([users, items, values, timestamps], hints, options, threads)
 
     @classmethod
@@ -107,7 +109,7 @@ class Ratings:
         if merged := triples.count - len(ratings):
             rule = merge_rule(options.duplicates, hints)
             logger.info("%s.", describe_merged(merged, rule, timestamps is not None))
-        return ratings.reviewed(hints, options.missing, "The ratings")
+        return ratings.reviewed(hints, options.missing, "The ratings", triples.count)
 
     @classmethod
     def from_frame(
@@ -198,20 +200,28 @@ class Ratings:
         return cls(users, items, result.matrix, result.times, has_values, has_counts)
 
     def reviewed(
-        self, hints: Hints, missing: Missing, name: str, gather: Gather = lambda value: [value]
+        self,
+        hints: Hints,
+        missing: Missing,
+        name: str,
+        rows: int,
+        gather: Gather = lambda value: [value],
     ) -> "Ratings":
-        """Refuses a likely code for "not rated", and drops dates that are no times of rating.
+        """Refuses a wrong id or a likely code for "not rated", and drops dates that are no times.
 
-        With several ranks, these are the ratings of one rank's users, and the call is collective.
+        `rows` were read in all. With several ranks, these are the ratings of one rank's users, and
+        the call is collective.
         """
+        refuse_doubtful_id(name, hints, rows, self.matrix, gather)
         if missing is None and self.has_values and not self.has_counts:
-            refuse_unrated_code(name, self.matrix, gather)
+            refuse_unrated_codes(name, self.matrix, hints, gather)
+        times = self.timestamps
         if hints.time_is_guess and (owner := owner_of_dates(self.matrix, self.timestamps, gather)):
             logger.info(
                 "%s: each %s has one date, so the dates are not kept as times.", name, owner
             )
-            return dataclasses.replace(self, timestamps=None)
-        return self
+            times = None
+        return dataclasses.replace(self, timestamps=times, missing=missing_codes(missing))
 
     def user_rows(self) -> np.ndarray:
         """The uint32 user row of each rating."""

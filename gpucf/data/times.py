@@ -52,6 +52,14 @@ _MONTH_REWRITES = [
         for number, month in enumerate(MONTHS.split("|"), 1)
     ),
 ]
+# Hours from UTC, as RFC 2822 has them, and those of Central Europe.
+_ZONES = {"EDT": -4, "EST|CDT": -5, "CST|MDT": -6, "MST|PDT": -7, "PST": -8, "CET": 1, "CEST": 2}
+_RARE = r"年|GMT[+-]|[SDE]T$"  # one search spares most files the rewrites below
+_RARE_REWRITES = [
+    (r"^(\d{4})年(\d\d?)月(\d\d?)日", r"\1-\2-\3"),
+    (r" GMT([+-]\d{4})( \(.*\))?$", r" \1"),  # as JavaScript prints
+    *((rf"(\d) ({zones})$", rf"\1 {hours:+03}00") for zones, hours in _ZONES.items()),
+]
 
 
 def parse_times(text: Any) -> np.ndarray:
@@ -72,6 +80,8 @@ def parse_times(text: Any) -> np.ndarray:
     afternoon = flags_from_arrow(pc.ends_with(distinct, "PM", ignore_case=True))
     names_months = pc.match_substring_regex(distinct, MONTHS, ignore_case=True).true_count
     rewrites = _day_and_month(distinct) + (_MONTH_REWRITES if names_months else []) + _REWRITES
+    if pc.match_substring_regex(distinct, _RARE).true_count:
+        rewrites = _RARE_REWRITES + rewrites
     for pattern, replacement in rewrites:
         distinct = pc.replace_substring_regex(distinct, pattern, replacement)
     times = np.full(len(distinct), np.nan)

@@ -9,7 +9,7 @@ from gpucf.data.arrays import Store, Text, to_arrow
 from gpucf.data.columns import BadValueError, IdColumn
 from gpucf.data.ids import IdCollector, IdMap, IdPiece
 from gpucf.data.sorting import Piece
-from gpucf.options.reading import Missing
+from gpucf.options.reading import Missing, missing_codes
 
 
 @dataclass(frozen=True)
@@ -63,16 +63,16 @@ class TripleCollector:
     """Any thread may `pack`; `finish` is given the results in input order."""
 
     def __init__(self, missing: Missing = None) -> None:
-        self._code = np.float32(missing) if isinstance(missing, float) else None
+        self._codes = np.array(missing_codes(missing), np.float32)
         self._store = Store()
         self._users = IdCollector("user id", self._store)
         self._items = IdCollector("item id", self._store)
 
     def pack(self, batch: Batch, first_position: int = 0, copy: bool = True) -> Packed:
         """Views of arrays that stay in memory anyway need no `copy`."""
-        if self._code is None or batch.values is None:
+        if not len(self._codes) or batch.values is None:
             return self._pack(batch, first_position, copy)
-        kept = np.flatnonzero(batch.values != self._code)
+        kept = np.flatnonzero(~np.isin(batch.values, self._codes))
         users, items = _taken(batch.users, kept), _taken(batch.items, kept)
         times = None if batch.times is None else batch.times[kept]
         try:

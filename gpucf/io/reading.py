@@ -7,6 +7,7 @@ import numpy as np
 
 from gpucf.data.ids import IdMap
 from gpucf.data.ratings import Ratings, describe_merged, merge_rule, thread_count
+from gpucf.data.roles.names import listed
 from gpucf.data.twins import without_twins
 from gpucf.io.scanning import ReadReport, read_share
 from gpucf.options.reading import Columns, Missing, ReadOptions
@@ -56,7 +57,7 @@ def read_ratings(
         describe_merged(report.rows - len(ratings), rule, ratings.timestamps is not None),
         count_unknown_times(ratings),
     )
-    return ratings.reviewed(report.hints, chosen.missing, report.source)
+    return ratings.reviewed(report.hints, chosen.missing, report.source, report.rows)
 
 
 def read_pairs(
@@ -110,6 +111,8 @@ def _log(report: ReadReport, facts: list[str]) -> None:
         facts.append(f"{counted(report.not_data, 'line')} of titles, comments or headers skipped")
     if report.longer:
         facts.append(f"{counted(report.longer, 'line')} with extra columns kept")
+    if report.left_out:
+        facts.append(f"files of no ratings left out: {listed(report.left_out)}")
     if report.empty_files:
         facts.append(f"empty files: {len(report.empty_files):,}, such as {report.empty_files[0]}")
     if report.bad:

@@ -6,18 +6,21 @@ import threading
 from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
 import pyarrow as pa
 
 from gpucf.data.columns import BadValueError
+from gpucf.data.ratings import merge_rule
 from gpucf.data.roles.hints import NO_HINTS, Hints
 from gpucf.data.triples import Packed, TripleCollector, Triples
 from gpucf.errors import DataError
+from gpucf.io.copies import Checksum, checksums, possible_copies, refuse_copies
 from gpucf.io.formats.files import file_tasks
 from gpucf.io.formats.tasks import Request, Span, Tally, Task
+from gpucf.io.side_files import without_side_files
 from gpucf.io.sources import Source, unchanged_sources
 from gpucf.options.reading import ReadOptions
 from gpucf.resources import require_memory
@@ -42,6 +45,8 @@ class ReadReport:
     promises: tuple[Promise, ...]
     unrated: int  # rows with the code for "not rated", which `rows` leaves out
     hints: Hints
+    left_out: tuple[str, ...]  # files of no ratings, the same on every rank
+    checksums: tuple[Checksum, ...] = ()
 
     def __add__(self, later: "ReadReport") -> "ReadReport":
         return ReadReport(
@@ -56,6 +61,8 @@ class ReadReport:
             self.promises + later.promises,
             self.unrated + later.unrated,
             self.hints.joined(later.hints),
+            self.left_out,
+            self.checksums + later.checksums,
         )
 
     def require_rows(self) -> None:
@@ -68,6 +75,7 @@ class ReadReport:
                     f"{name} promises {promised:,} entries, but has {rows:,}. Copy it again, or "
                     "pass --skip-bad-lines to read it as it is."
                 )
+        refuse_copies(self.checksums)
         if self.unrated and not self.rows:
             raise DataError(
                 f'{self.source} has no ratings: every value is the code for "not rated".'
@@ -110,6 +118,7 @@ def _read(
     sources: list[Source], request: Request, threads: int, rank: int, ranks: int
 ) -> tuple[Triples, ReadReport]:
     empty: list[str] = []
+    sources, left_out = without_side_files(sources)
     with closing(_tasks(sources, request, rank, ranks, empty)) as tasks:
         scan = _Scan(tasks, TripleCollector(request.options.missing))
         run_tasks(scan.work, range(threads), threads, scan.stop.set)
@@ -131,10 +140,15 @@ def _read(
         promises,
         sum(part.unrated for parts in packed for part in parts),
         reduce(Hints.joined, (tally.hints for tally in tallies), NO_HINTS),
+        left_out,
     )
     pieces = [part for parts in packed for part in parts]
+    files = [name for name, parts in zip(names, packed, strict=True) for _ in parts]
     del packed
-    return scan.collector.finish(pieces, threads), report
+    triples = scan.collector.finish(pieces, threads)
+    if merge_rule(request.options.duplicates, report.hints) == "sum" and not request.pairs_only:
+        report = replace(report, checksums=checksums(triples, files, possible_copies(sources)))
+    return triples, report
 
 
 def _check_whole(

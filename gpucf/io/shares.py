@@ -99,4 +99,5 @@ def settle(
     # Summed clicks become counts, perhaps on one rank only.
     ratings = dataclasses.replace(ratings, has_values=any(have_values), has_counts=any(have_counts))
     gather = partial(gather_values, comm)
-    return Shard(ratings.reviewed(report.hints, share.missing, report.source, gather), ownership)
+    ratings = ratings.reviewed(report.hints, share.missing, report.source, report.rows, gather)
+    return Shard(ratings, ownership)

@@ -38,11 +38,13 @@ _DAMAGE = (
     zipfile.BadZipFile,
     pa.ArrowException,
 )
-_NOT_DATA = re.compile(r"[._~]|(readme|licen[sc]e|copyright)\b|.*(\.md|\.crc|\.bak|~)$", re.I)
+_NOT_DATA = re.compile(
+    r"[._~]|(readme|licen[sc]e|copyright)\b|.*(\.(md|crc|bak|md5|sha\d*)|~)$", re.I
+)
 # In the folder of a published data set: its ratings, and the files that come with them.
+# Those with everyday names, such as movies.csv, are judged by their content, in side_files.py.
 _DATA_SETS = {
-    r"ratings\.(csv|dat)": r"(movies|users|tags|links|genome-(scores|tags))\.(csv|dat)|"
-    r"checksums\.txt|allbut\.pl|split_ratings\.sh|r[1-5ab]\.(train|test)",
+    r"ratings\.(csv|dat)": r"checksums\.txt|allbut\.pl|split_ratings\.sh|r[1-5ab]\.(train|test)",
     r"u\.data": r"u\.(item|user|genre|info|occupation)|u[1-5ab]\.(base|test)|allbut\.pl|mku\.sh",
     r"mv_\d+\.txt|combined_data_\d\.txt": r"movie_titles\.(csv|txt)|(probe|qualifying)\.txt|"
     r"training_set\.tar",
@@ -68,6 +70,11 @@ class Source:
     @property
     def is_file(self) -> bool:
         return self.path is not None and self.path.is_file()
+
+    @property
+    def series(self) -> str:
+        """Its name without the numbers, which the shards of one export share."""
+        return re.sub(r"[0-9a-f-]{16,}|\d+", "0", PurePath(self.name).name)
 
     @property
     def is_unwritten(self) -> bool:

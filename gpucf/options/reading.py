@@ -4,12 +4,13 @@ import codecs
 import dataclasses
 import math
 import numbers
+from collections.abc import Sequence
 from typing import Any
 
 from gpucf.options.declare import SWITCH, Options, Rule, one_of, option
 
 Columns = tuple[str | int, ...]
-Missing = float | str | None  # the code for "not rated", "none", or not stated
+Missing = float | Sequence[float] | str | None  # the codes for "not rated", "none", or not stated
 
 
 def _listed(value: Any) -> Columns:
@@ -34,12 +35,21 @@ def _is_encoding(value: Any) -> bool:
         return False
 
 
-def _is_code(value: Any) -> bool:
-    if isinstance(value, str):
-        return value == "none"
-    return (
-        isinstance(value, numbers.Real) and not isinstance(value, bool) and math.fabs(value) < 3e38
-    )
+def missing_codes(missing: Missing) -> tuple[float, ...]:
+    if missing is None or (isinstance(missing, str) and missing == "none"):
+        return ()
+    parts: Any = missing.split(",") if isinstance(missing, str) else missing
+    return tuple(sorted(set(map(float, parts if isinstance(parts, list | tuple) else [parts]))))
+
+
+def _are_codes(value: Any) -> bool:
+    parts = value if isinstance(value, list | tuple) else [value]
+    if any(isinstance(part, bool) or not isinstance(part, str | numbers.Real) for part in parts):
+        return False
+    try:
+        return all(math.fabs(code) < 3e38 for code in missing_codes(value))
+    except (ValueError, OverflowError):
+        return False
 
 
 def _separator(value: str) -> str:
@@ -54,11 +64,10 @@ COLUMNS = Rule(
 )
 DUPLICATES = one_of("auto", "latest", "mean", "sum", "error")
 MISSING = Rule(
-    'the number that stands for "not rated", such as 99, or none',
-    _is_code,
-    parse=float,
-    normalise=lambda value: value if isinstance(value, str) else float(value),
-    metavar="VALUE|none",
+    'the numbers that stand for "not rated", such as 99 or 98,99, or none',
+    _are_codes,
+    normalise=lambda value: missing_codes(value) or "none",
+    metavar="VALUE[,VALUE]|none",
 )
 ENCODING = Rule(
     "the name of a text encoding, such as utf-8, utf-16 or cp1252",
@@ -92,7 +101,7 @@ class ReadOptions(Options):
         "what to do with a pair that occurs twice; auto sums counts, else latest",
     )
     missing: Missing = option(
-        None, MISSING, 'the code for "not rated", whose rows are dropped; or none, if there is none'
+        None, MISSING, 'codes for "not rated", whose rows are dropped; or none, if there is none'
     )
     encoding: str = option("utf-8", ENCODING, "encoding of a text file")
     skip_bad_lines: bool = option(False, SWITCH, "skip and count malformed lines")

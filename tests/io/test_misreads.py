@@ -7,6 +7,7 @@ import pytest
 
 from gpucf import Ratings, read_ratings
 from gpucf.data.columns import as_times
+from gpucf.data.shards.ratings import shard_ratings
 from gpucf.errors import DataError, OptionError
 from gpucf.io.id_files import read_ids
 from gpucf.io.shares import read_own_share, settle
@@ -65,8 +66,8 @@ def load(request, tmp_path):
     [
         ("user_id,hostel_id,title,rating", (1, 2, "Lovely", 5)),
         ("user_id,hostel,content,rating", (1, 2, "Lovely", 5)),
-        ("user_id,offerId,product_name,rating", (1, 2, "Lamp", 5)),
-        ("user_id,stock_code,product_name,rating", (1, 2, "Lamp", 5)),
+        ("email,isbn,author,rating", ("ann@example.org", 2, "Woolf", 5)),
+        ("sku,headline,rating", (2, "Lovely", 5)),
         ("handle,isbn,author,rating", ("ann", 2, "Woolf", 5)),
         ("shopper,session_id,sku,rating", ("ann", 7, 2, 5)),
         ("id,title,user,rating", (2, "Lovely", 1, 5)),
@@ -94,6 +95,92 @@ def test_a_doubtful_id_is_asked_for(load, header, row):
 )
 def test_an_id_with_no_rival_needs_no_option(load, header, row):
     assert load(header, [row])[0] == [("ann", "Up", 5)]
+
+
+def table(template):
+    """20 users rate 12 of 30 items each, and no pair occurs twice."""
+    pairs = [(user, (user + 7 * n) % 30) for user in range(20) for n in range(12)]
+    rows = (
+        template.format(u=u, i=i, kind=i % 3, home=u % 3, r=(u + i) % 5 + 1, t=10**9 + u * i)
+        for u, i in pairs
+    )
+    return [[int(cell) if cell.isdecimal() else cell for cell in row.split(",")] for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("header", "template"),
+    [
+        ("user_id,offerId,product_name,rating", "{u},{i},lamp {kind},{r}"),
+        ("user_id,artist,recording_mbid,rating", "{u},band {kind},x{i},{r}"),
+        ("user_id,artist,title,plays", "{u},band {kind},song {i},{r}"),
+        ("user_id,title,review_text,rating", "{u},Great {kind},fine,{r}"),
+        ("user_id,title,rating,timestamp,hostel", "{u},Great {kind},{r},{t},{i}"),
+        ("book_id,author,rating,timestamp", "{i},writer {kind},{r},{t}"),
+        ("book_id,author,rating,email", "{i},writer {kind},{r},{u}@example.org"),
+        ("sku,verdict,rating", "{i},Great {home},{r}"),
+    ],
+)
+def test_an_id_that_makes_rows_vanish_is_asked_for(load, header, template):
+    with pytest.raises(DataError, match=r"would vanish.*--columns"):
+        load(header, table(template))
+
+
+def test_the_whole_of_the_data_judges_an_id(load):
+    rows = [(n % 500, "Great", n % 7 % 5 + 1, n // 500) for n in range(1000)]
+    with pytest.raises(DataError, match="500 of 1,000 rows would vanish"):
+        load("user_id,title,rating,hostel", rows)
+    rows = [(n % 50, f"Great {n}", n % 5 + 1, n % 33) for n in range(1000)]
+    with pytest.raises(DataError, match="only once"):
+        load("user_id,title,rating,hostel", rows)
+
+
+@pytest.mark.parametrize(
+    ("header", "template"),
+    [
+        ("user_id,movie_title,rating,paid", "{u},film {i},{r},y{home}"),
+        ("user_id,movie_title,rating,genre_id", "{u},film {i},{r},{kind}"),
+        ("customer_name,product_id,rating,store_id", "n{u},{i},{r},{home}"),
+        ("userId,title,rating,helpful", "{u},film {i},{r},{r}"),
+        ("user_id,title,rating,timestamp,director", "{u},film {i},{r},{t},d{kind}"),
+        ("user_id,title,director,rating", "{u},film {i},d{kind},{r}"),
+    ],
+)
+def test_an_id_that_does_no_harm_needs_no_option(load, header, template):
+    rows = table(template)
+    assert len(load(header, rows)[0]) == len(load(header, sorted(rows * 2))[0]) == 240
+
+
+def test_repeats_with_a_reason_need_no_option(load):
+    rows = sorted(table("{u},film {i},{r},{t},d{kind}") + table("{u},film {i},1,5,d{kind}"))
+    assert len(load("user,title,rating,timestamp,director", rows)[0]) == 240
+    rows = sorted(table("{u},band {i},{r},0") + table("{u},band {i},{r},1"))
+    assert len(load("user,artist,plays,store_id", rows)[0]) == 240
+
+
+@pytest.mark.parametrize(
+    ("late", "early"),
+    [("2024-06-01", "2023-01-01"), (20240601, 20230101), (1717200000, 1672531200)],
+)
+@pytest.mark.parametrize("empty", [0, 900])
+def test_dates_are_found_late_or_as_numbers(load, late, early, empty):
+    blank = "" if isinstance(late, str) else np.nan
+    rows = [(n + 2, 1, 3, blank) for n in range(empty)] + [(1, 2, 5, late), (1, 2, 1, early)]
+    assert load("user,item,rating,added", rows)[0][0] == (1, 2, 5)
+
+
+@pytest.mark.parametrize(("blank", "late"), [("", ""), ("", "fine"), (np.nan, 3)])
+def test_a_late_column_of_no_dates_is_no_time(load, blank, late):
+    rows = [(n + 2, 1, 3, blank) for n in range(900)] + [(1, 2, 5, late), (1, 2, 1, late)]
+    found, times = load("user,item,rating,extra", rows)
+    assert (found[0], times) == ((1, 2, 1), None)
+
+
+def test_columns_of_lists_or_nulls_are_no_time(tmp_path):
+    for extra in ([[1], [2]], [None, None]):
+        frame = pl.DataFrame({"user": 1, "item": 2, "rating": [5, 1], "extra": extra})
+        frame.write_parquet(tmp_path / "r")
+        for ratings in (read_ratings(tmp_path / "r"), Ratings.from_frame(frame)):
+            assert triples(ratings) == [(1, 2, 1)]
 
 
 @pytest.mark.parametrize("name", ["order_date", "InvoiceDate", "last_updated", "wann"])
@@ -166,6 +253,9 @@ def test_two_columns_of_dates_are_asked_about_where_they_matter(load):
         ("Thu, 14 Mar 2024 10:00:00 GMT", "2024-03-14T10:00"),
         ("Thu Mar 14 10:00:00 -0700 2024", "2024-03-14T17:00"),
         ("14/Mar/2024:10:00:00 +0100", "2024-03-14T09:00"),
+        ("2024-03-14 10:00:00 EST", "2024-03-14T15:00"),
+        ("Thu Mar 14 2024 10:00:00 GMT+0100 (CET)", "2024-03-14T09:00"),
+        ("2024年3月14日", "2024-03-14"),
         ("1,710,374,400", "2024-03-14"),
         ("1\xa0710\xa0374\xa0400", "2024-03-14"),
     ],
@@ -200,6 +290,51 @@ def test_a_code_for_not_rated_stops_the_read(load, scale, code):
     assert len(load("user,item,plays", rows)[0]) == 120
 
 
+@pytest.mark.parametrize(
+    ("scale", "codes", "strays"),
+    [
+        (range(1, 6), (98, 99), []),
+        (range(1, 6), (-9, -8), []),
+        (range(1, 6), (-1, 99), []),
+        (range(1, 6), (99,), [97]),
+        (range(6, 11), (-1,), [0]),
+        (range(1, 6), (-1,), [0]),
+        (np.linspace(-10, 10, 400), (98, 99), [50]),
+    ],
+)
+def test_codes_are_not_hidden_by_each_other_or_by_strays(load, scale, codes, strays):
+    rows = rated([*np.resize(scale, 400), *np.resize(codes, 100), *strays])
+    listed = ",".join(map(str, codes))
+    with pytest.raises(DataError, match=rf"--missing\) to {listed}[.,]"):
+        load("user,item,rating", rows)
+    for missing in (codes, listed):
+        assert len(load("user,item,rating", rows, missing=missing)[0]) == 400 + len(strays)
+
+
+@pytest.mark.parametrize(("count", "every"), [(100_000, 125), (100_000, 999), (1000, 333)])
+def test_a_code_too_common_for_training_to_clamp_stops_the_read(count, every):
+    values = np.resize([1, 2, 3, 4, 5], count)
+    values[::every] = 99
+    with pytest.raises(DataError, match="are 99"):
+        Ratings.from_arrays(*np.divmod(np.arange(count), 71), values)
+
+
+def test_a_heavy_weight_is_no_code(load):
+    assert len(load("user,item,weight", rated(np.resize([1, 1, 1, 2, 3, 10, 1], 200)))[0]) == 200
+    with pytest.raises(DataError, match="are 99"):
+        load("user,item,weight", rated(np.resize([1, 1, 1, 2, 3, 99, 1], 200)))
+
+
+def test_ratings_remember_their_codes(write, command, tmp_path):
+    path = write("user,item,rating\n1,1,-8\n1,2,4\n2,1,-9\n2,2,5\n3,1,2\n")
+    ratings = read_ratings(path, missing=[-8, -9])
+    parts = run_ranks(2, lambda c: shard_ratings("", None if c.rank else ratings, c, 1).ratings)
+    for one in (ratings, *ratings.split(), *parts, *on_ranks(path, missing="-8,-9")):
+        assert one.missing == (-9, -8)
+    assert read_ratings(path).missing == read_ratings(path, missing="none").missing == ()
+    assert "2 rows" in command("convert", path, tmp_path / "r.pq", "--missing=-9,-8")[2]
+
+
 def test_a_code_is_found_in_a_large_set_despite_a_stray_value():
     values = np.resize([1, 2, 3, 4, 5, 99, 4], 100_000)
     values[::5000] = 999
@@ -217,6 +352,8 @@ def test_a_code_is_found_in_a_large_set_despite_a_stray_value():
         np.resize([0, 2, 3, 4, 5, 5, 5], 200),
         np.resize([1, 2, 3, 5, 5, 5, 5], 200),
         [0, 7, 8, 9, 0, 10],
+        np.resize([-3, -2, -1, 1, 2, 3, 1], 200),
+        np.resize([1, 2, 3, 8, 9, 10, 1], 200),
         [*np.resize(range(1, 6), 200), 999],
         [20_000 if n % 10 == 0 else 5 + n % 95 for n in range(400)],  # one dear item
     ],

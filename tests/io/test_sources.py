@@ -6,11 +6,12 @@ import threading
 
 import pytest
 
-from gpucf import read_ratings
+from gpucf import convert, read_ratings
 from gpucf.data import ids
 from gpucf.errors import DataError
 from gpucf.io.formats import delimited, files
 from gpucf.io.shares import read_own_share
+from gpucf.io.table_writer import write_table
 from gpucf.options.reading import ReadOptions
 from tests.data.helpers import ROWS, triples
 from tests.io.test_formats import CLEAN, FORMS, zipped
@@ -102,6 +103,43 @@ def test_no_file_of_ratings_is_left_out(write, tmp_path):
         write(content, f"films/{name}")
     for source in (tmp_path / "films", write(zipped(files), "films.zip")):
         assert triples(read_ratings(source)) == [*ROWS, (8, 1, 1), (9, 1, 1)]
+
+
+@pytest.mark.parametrize("name", ["users.csv", "movies.csv"])
+@pytest.mark.parametrize("header", ["user,item,rating\n", ""])
+def test_ratings_under_a_side_file_s_name_are_read(write, tmp_path, name, header):
+    write(header + "1,1,5\n", "ratings.csv")
+    write(header + "2,1,4\n", name)
+    assert triples(read_ratings(tmp_path)) == [(1, 1, 5), (2, 1, 4)]
+
+
+def test_side_files_and_own_output_are_left_out_and_named(write, tmp_path, caplog):
+    write(CLEAN, "ratings.csv")
+    write("movieId,imdbId,tmdbId\n1,2,3\n", "links_small.csv")
+    write("1::F::1::10::48067\n", "users.dat")
+    write("abc  x\n", "films.zip.md5")
+    write("user,item,prediction\n9,9,3.5\n", "guesses.csv")
+    for name in ("top.csv", "top.parquet"):
+        write_table([{"user": [9], "item": [9], "score": [3.5], "rank": [1]}], tmp_path / name)
+    with caplog.at_level("INFO", "gpucf"):
+        assert triples(read_ratings(tmp_path)) == ROWS
+    assert '"links_small.csv", "top.csv", "top.parquet"' in caplog.text
+    assert triples(read_ratings(tmp_path / "top.csv")) == [(9, 9, 3.5)]
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize("copy", ["gzip", "plain", "converted", "all converted"])
+def test_a_copy_of_counts_is_refused(write, tmp_path, copy, ranks):
+    content = b"user,item,plays\nann,7,30\nbob,7,2\nann,7,1\n"
+    plays = write(content, "plays.csv")
+    write("user,item,plays\nann,7,31\ncy,7,2\n", "today.csv")
+    assert triples(read_ratings(tmp_path))[0] == ("ann", 7, 62)
+    if "converted" in copy:
+        convert(plays if copy == "converted" else tmp_path, tmp_path / "quick.parquet")
+    else:
+        write(gzip.compress(content) if copy == "gzip" else content, "copy")
+    with pytest.raises(DataError, match="added twice"):
+        run_ranks(ranks, lambda comm: read_own_share(tmp_path, ReadOptions(), comm, 1))
 
 
 def test_a_shard_of_no_bytes_is_a_failed_export(write, tmp_path):

@@ -1,19 +1,29 @@
 """Decides which columns of a table hold the user, the item, the rating and the time."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gpucf.data.roles import names as naming
-from gpucf.data.roles.cells import TRUTH, is_date, is_fraction, is_moment, is_number, mostly, shown
+from gpucf.data.roles.cells import (
+    TRUTH,
+    Cells,
+    is_date,
+    is_fraction,
+    is_moment,
+    is_number,
+    is_timestamp,
+    mostly,
+    shown,
+)
+from gpucf.data.roles.doubts import describes, tells_apart, varies_within
 from gpucf.data.roles.hints import NO_HINTS, Hints
 from gpucf.data.roles.names import best_named, find_name, is_position, listed, plain
 from gpucf.errors import DataError
 from gpucf.options.reading import Columns
 
 ASK = "Name the columns with --columns USER,ITEM,RATING (names, or positions from 1)."
-Cells = Callable[[int], list[str]]  # the first cells of a column, as text, without the empty ones
-_YEAR = re.compile(r"\b(19|20)\d\d\b")
+_YEAR = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)")
 _SENTENCE = re.compile(r"(\S+\s+){3,}[a-z]+[.!?]*")
 
 
@@ -27,15 +37,19 @@ class Roles:
     time: int | None = None
     clock: int | None = None  # the time of day, where `time` is only a date
     hints: Hints = NO_HINTS
+    late_time: int | None = None  # a column that starts out empty: the time, if dates follow
 
     def positions(self) -> list[int]:
         chosen = self.user, self.item, self.value, self.time, self.clock
         return [at for at in chosen if at is not None]
 
+    def to_read(self) -> list[int]:
+        return self.positions() + ([] if self.late_time is None else [self.late_time])
+
     def describe(self, names: Sequence[str] | None) -> str:
         value = "count" if self.hints.has_counts else "rating"
         chosen = {"user": self.user, "item": self.item, value: self.value, "time": self.time}
-        chosen["time of day"] = self.clock
+        chosen |= {"time of day": self.clock, "time, if any": self.late_time}
         return ", ".join(
             f"{role} = {shown(names[at]) if names and at < len(names) else f'column {at + 1}'}"
             for role, at in chosen.items()
@@ -62,16 +76,15 @@ def roles_by_name(place: str, names: Sequence[str], cells: Cells, pairs_only: bo
     ]
     missing = [role for role in ("user", "item") if not found[role]]
     if len(missing) == len(unknown) == 1 and (found["rating"] or len(names) == 2):
-        # Ids come before the rating. What follows it is mostly about the rating.
         at = unknown[0]
-        is_placed = naming.is_key(names[at]) or all(at < later for later in found["rating"])
         is_prose = any(map(_SENTENCE.fullmatch, cells(at)))
-        if is_placed and not is_prose and _may_be_id(names[at], cells(at)):
+        if not is_prose and _may_be_id(at, names, cells, found["rating"]):
             found[missing.pop()] = [unknown.pop()]
     for role in ("user", "item") if pairs_only else found:
         rivals = found[role]
-        if len(rivals) == 1 and role != "rating":
-            rivals = sorted(rivals + _rival_ids(role, rivals[0], unknown, names, cells))
+        if len(rivals) == 1 and role != "rating" and naming.is_vague(role, names[rivals[0]]):
+            others = (at for at in unknown if _may_be_id(at, names, cells, found["rating"]))
+            rivals = sorted(rivals + [at for at in others if not describes(cells, rivals[0], at)])
         if len(rivals) > 1:
             either = listed([names[at] for at in rivals])
             raise DataError(f"{place}: the {role} could be any of {either}. {ASK}")
@@ -92,7 +105,8 @@ def roles_by_name(place: str, names: Sequence[str], cells: Cells, pairs_only: bo
             "For clicks, name only the user and the item."
         )
     roles = Roles(found["user"][0], found["item"][0], next(iter(found["rating"]), None))
-    return with_time(place, _with_value_hints(roles, names), names, cells)
+    roles = with_time(place, _with_value_hints(roles, names), names, cells)
+    return _with_doubts(roles, names, cells)
 
 
 def _numbers_rows(at: int, names: Sequence[str], cells: Cells) -> bool:
@@ -101,38 +115,73 @@ def _numbers_rows(at: int, names: Sequence[str], cells: Cells) -> bool:
     return naming.is_index(names[at])
 
 
-def _may_be_id(name: str, cells: list[str]) -> bool:
-    is_measure = mostly(is_number, cells, 1) and any(map(is_fraction, cells))
-    is_flag = mostly(lambda cell: cell.lower() in TRUTH, cells)
-    return not (naming.is_no_id(name) or is_measure or is_flag)
+def _may_be_id(at: int, names: Sequence[str], cells: Cells, ratings: Sequence[int] = ()) -> bool:
+    """Ids are named as such, or come before the rating. What follows it is mostly about it."""
+    is_placed = naming.is_key(names[at]) or all(at < rating for rating in ratings)
+    is_measure = mostly(is_number, cells(at), 1) and any(map(is_fraction, cells(at)))
+    is_flag = mostly(lambda cell: cell.lower() in TRUTH, cells(at))
+    return is_placed and not (naming.is_no_id(names[at]) or is_measure or is_flag)
 
 
-def _rival_ids(
-    role: str, chosen: int, unknown: list[int], names: Sequence[str], cells: Cells
-) -> list[int]:
-    """A vague name yields to any column that may be the id, and a label to one named like an id."""
-    name = names[chosen]
-    if naming.is_vague(role, name):
-        rivals = unknown
-    elif naming.is_label(name) and plain(name) != "username":
-        weaker = [at for at, other in enumerate(names) if best_named(role, [other])]
-        rivals = [at for at in unknown + weaker if naming.is_key(names[at])]
-    else:
-        return []
-    return [at for at in rivals if _may_be_id(names[at], cells(at))]
+def _with_doubts(roles: Roles, names: Sequence[str], cells: Cells) -> Roles:
+    """Notes why an id of no certain name may be wrong. The whole of the data then decides."""
+    pair, hints = (roles.user, roles.item), roles.hints
+    ids = [("user", *pair), ("item", *pair[::-1])]
+    ids = [(role, at, other) for role, at, other in ids if not naming.is_certain(role, names[at])]
+    if not ids:
+        return roles
+    ratings = [] if roles.value is None else [roles.value]
+    unused = [
+        at
+        for at, name in enumerate(names)
+        if at not in roles.positions()
+        and not (_numbers_rows(at, names, cells) or naming.is_event_key(name))
+        and not _holds_dates(name, cells(at))
+        and tells_apart(cells, pair, at)
+    ]
+    for role, at, other in ids:
+        doubt = f"{shown(names[at])} does not seem to be the {role}"
+        rivals = [column for column in unused if _may_be_id(column, names, cells)]
+        if best_named(role, [names[at]]) and not naming.is_vague(role, names[at]):
+            # A known name yields only to a finer id, as an artist does to a recording.
+            rivals = [
+                column
+                for column in rivals
+                if (best_named(role, [names[column]]) or _may_be_id(column, names, cells, ratings))
+                and not varies_within(cells, column, at)
+            ]
+        else:
+            if rivals and role == "item":
+                hints = hints._replace(item_if_unique=doubt)
+            if hints.has_ratings:
+                # Only a time explains two ratings of a pair, and not if a book has one "user".
+                is_explained = roles.time is not None and not describes(cells, other, at)
+                rivals = unused + [
+                    r for r in ratings if not is_explained and tells_apart(cells, pair, r)
+                ]
+        if rivals:
+            differing = listed([names[column] for column in rivals])
+            hints = hints._replace(id_if_merged=f"{doubt}, as its rows differ in {differing}")
+    return replace(roles, hints=hints)
 
 
 def _with_value_hints(roles: Roles, names: Sequence[str]) -> Roles:
     if roles.value is None:
         return roles
-    is_count = roles.value < len(names) and naming.is_count(names[roles.value])
-    return replace(roles, hints=Hints(has_counts=is_count, has_ratings=not is_count))
+    name = names[roles.value] if roles.value < len(names) else ""
+    is_count = naming.is_count(name)
+    hints = Hints(has_counts=is_count, has_ratings=not is_count, has_weights=naming.is_weight(name))
+    return replace(roles, hints=hints)
 
 
 def _holds_dates(name: str, cells: list[str]) -> bool:
     """A large number may be an id, so it needs a name that suggests a time."""
     test = is_moment if naming.suggests_time(name) else is_date
     return naming.is_date_name(name) or mostly(test, cells)
+
+
+def _may_be_time(name: str) -> bool:
+    return not (naming.is_key(name) or naming.is_no_id(name) or naming.roles_named([name]))
 
 
 def _are_no_times(cells: list[str]) -> bool:
@@ -144,14 +193,21 @@ def with_time(place: str, roles: Roles, names: Sequence[str], cells: Cells) -> R
     free = [at for at in range(len(names)) if at not in roles.positions()]
     time = next((at for at in best_named("time", names) if at in free), None)
     if time is None or _are_no_times(cells(time)):
-        others = (at for at in free if not naming.is_attribute_date(names[at]))
-        dated = [at for at in others if _holds_dates(names[at], cells(at))]
+        others = [at for at in free if not naming.is_attribute_date(names[at])]
+        unknown = [at for at in others if _may_be_time(names[at])]
+        dated = (
+            [at for at in others if _holds_dates(names[at], cells(at))]
+            or [at for at in unknown if mostly(is_timestamp, cells(at), 0.95)]
+            or [at for at in unknown if names[at] and time is None and not cells(at)]
+        )
         if len(dated) > 1:
             rivals = listed([names[at] or f"column {at + 1}" for at in dated])
             return replace(roles, hints=roles.hints._replace(rival_times=rivals))
         if dated:
             time, is_guess = dated[0], not naming.is_event_time(names[dated[0]])
             roles = replace(roles, hints=roles.hints._replace(time_is_guess=is_guess))
+            if not cells(time) and not naming.is_date_name(names[time]):
+                return replace(roles, late_time=time)
     if time is not None and _are_no_times(cells(time)) and mostly(_YEAR.search, cells(time)):
         raise DataError(
             f"{place}: the time {shown(cells(time)[0])} is in no known form. Write dates as "

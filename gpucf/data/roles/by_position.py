@@ -1,12 +1,12 @@
 """Takes unnamed columns as user, item, rating and time, unless their cells say otherwise."""
 
 import re
-from functools import partial
 
 from gpucf.data.roles.by_name import ASK, Roles, refuse_wide, with_time
 from gpucf.data.roles.cells import (
     MISSING,
     TRUTH,
+    Cells,
     Rows,
     column_of,
     is_date,
@@ -104,4 +104,4 @@ def roles_by_position(name: str, rows: Rows, width: int, pairs_only: bool) -> Ro
             raise unclear(f"column 3 of {width} holds {shown(large[0])}, which may be an id")
     if timed:
         return Roles(0, 1, 2, 3)
-    return with_time(name, Roles(0, 1, 2), [""] * width, partial(column_of, rows))
+    return with_time(name, Roles(0, 1, 2), [""] * width, Cells.of_rows(rows))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any
 
 MISSING = {"NA", "N/A", "n/a", "NaN", "nan", "inf", "NULL", "null", "None", "\\N", "<NA>"}
@@ -16,7 +17,7 @@ _DATE = re.compile(
     r"\d{4}([-/.])\d\d?\1\d\d?(?!\d)|\d\d?([-/.])\d\d?\2(\d{4}|\d\d)\b(?!\.\d)|\d\d \d\d?, \d{4}|"
     rf"([a-z]+,? )?(\d\d?(st|nd|rd|th)?[-/. ]*|\d{{4}}[-/ ])({MONTHS})[a-z]*[-/., ]*\d\d|"
     rf"([a-z]+,? )?({MONTHS})[a-z]*[-/. ]+\d\d?(st|nd|rd|th)?[-/, ]+\d\d|"
-    rf"({MONTHS})[a-z]*[-/., ]+\d{{4}}$|(19|20)\d\d-[01]\d$",
+    rf"({MONTHS})[a-z]*[-/., ]+\d{{4}}$|(19|20)\d\d-[01]\d$|\d{{4}}年\d\d?月\d\d?日",
     re.I,
 )
 _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
@@ -53,6 +54,14 @@ def is_moment(text: str) -> bool:
     return len(text) > 4 and readings(text).get("point", 0) >= 1e8
 
 
+def is_timestamp(text: str) -> bool:
+    """A date, 20240601, or the seconds, ms, µs or ns from 1970 to a day from 1995 to 2039."""
+    if is_date(text) or _COMPACT_DATE.fullmatch(text.removesuffix(".0")):
+        return True
+    number = float(text) if _POINT.fullmatch(text) else 0
+    return any(7.9e8 < number / unit < 2.2e9 for unit in (1, 1e3, 1e6, 1e9))
+
+
 def is_fraction(text: str) -> bool:
     return bool(re.fullmatch(r"-?\d{1,3}[.,]\d*[1-9]0*", text))
 
@@ -61,9 +70,23 @@ def column_of(rows: Rows, at: int) -> list[str]:
     return [row[at] for row in rows if at < len(row) and row[at] and row[at] not in MISSING]
 
 
-def as_cells(values: Iterable[Any]) -> list[str]:
-    """The values of a table's column, as `column_of` would give them from a text file."""
-    return column_of([[str(value)] for value in values if str(value) != "NaT"], 0)
+class Cells:
+    """The first cells of a table's columns, as text. Calling it leaves out the empty ones."""
+
+    def __init__(self, values_of: Callable[[int], Iterable[Any]]) -> None:
+        self.by_row = cache(lambda at: [_cell(value) for value in values_of(at)])
+
+    def __call__(self, at: int) -> list[str]:
+        return list(filter(None, self.by_row(at)))
+
+    @classmethod
+    def of_rows(cls, rows: Rows) -> "Cells":
+        return cls(lambda at: (row[at] if at < len(row) else "" for row in rows))
+
+
+def _cell(value: Any) -> str:
+    text = str(value)
+    return "" if text in MISSING or text == "NaT" else text
 
 
 def mostly(test: Callable[[str], object], cells: list[str], share: float = 0.7) -> bool:

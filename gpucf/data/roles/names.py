@@ -45,10 +45,10 @@ _NAMES = {
 ROLES = tuple(_NAMES)
 _PATTERNS = {role: [re.compile(name) for name in names] for role, names in _NAMES.items()}
 # Each of these is searched for in a name's words.
+_EVENT_KEY = re.compile(f"^(review|rating|interaction|event|transaction|order|invoice) ?{_KEY}$")
 _NO_ID = re.compile(
-    f"^(review|rating|interaction|event|transaction|order|invoice) ?{_KEY}$|"
-    "(^| )(age|gender|sex|occupation|year|price|zip ?(code)?|country|location|email|genres?|"
-    "category|comments?|text|review|summary|description|body|notes?|feedback)$"
+    "(^| )(age|gender|sex|occupation|year|price|zip ?(code)?|country|location|genres?|"
+    "category|headline|comments?|text|review|summary|description|body|notes?|feedback)$"
 )
 _COUNT = re.compile(
     rf"\b(counts?|cnt|quantity|qty|units|({_EVENTS}|purchase|order|visit|stream)(s|counts?))\b"
@@ -101,17 +101,31 @@ def is_vague(role: str, name: str) -> bool:
     return bool(_PATTERNS[role][-1].fullmatch(plain(name)))
 
 
+def is_certain(role: str, name: str) -> bool:
+    """As "item" and "movie_id" are. An "artist" may only describe the item."""
+    is_best = _PATTERNS[role][0].fullmatch(plain(name))
+    return bool(is_best or (is_key(name) and not is_vague(role, name)))
+
+
 def is_label(name: str) -> bool:
     """As movie_title is, which two items may share."""
     return plain(name).endswith(("name", "title"))
 
 
 def is_key(name: str) -> bool:
-    return bool(re.search(rf"\b{_KEY}$|id$|^id\b", _words(name)))
+    return bool(re.search(rf"\b{_KEY}$|(?<!pa)(?<!val)id$|^id\b", _words(name)))
+
+
+def is_event_key(name: str) -> bool:
+    return bool(_EVENT_KEY.search(_words(name)))
 
 
 def is_no_id(name: str) -> bool:
-    return bool(_NO_ID.search(_words(name)))
+    return is_event_key(name) or bool(_NO_ID.search(_words(name)))
+
+
+def is_weight(name: str) -> bool:
+    return "weight" in _words(name)
 
 
 def is_count(name: str) -> bool:

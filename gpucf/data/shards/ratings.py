@@ -1,5 +1,6 @@
 """Shards the `Ratings` that Python callers pass on each rank."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -43,7 +44,8 @@ def shard_ratings(
             "are on more than one rank. Pass the same on every rank, or parts with no pair in "
             "common. To train on each rank alone, pass comm=MPI.COMM_SELF."
         )
-    return Shard(merged, ownership)
+    codes = gather_values(comm, () if ratings is None else ratings.missing)
+    return Shard(replace(merged, missing=tuple(sorted(set().union(*codes)))), ownership)
 
 
 def gather_ratings(part: Ratings, comm: Communicator, threads: int) -> Ratings:
@@ -52,7 +54,8 @@ def gather_ratings(part: Ratings, comm: Communicator, threads: int) -> Ratings:
         return part
     users = united(part.users, comm)
     all_first = Ownership(users, np.array([0] + [len(users)] * comm.size))
-    return Ratings.from_triples(route(_triples(part), comm, threads, all_first)[0], "mean", threads)
+    triples = route(_triples(part), comm, threads, all_first)[0]
+    return replace(Ratings.from_triples(triples, "mean", threads), missing=part.missing)
 
 
 def _triples(ratings: Ratings) -> Triples:

@@ -15,7 +15,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from gpucf.data.arrays import Text, from_arrow, one_chunk, to_arrow
-from gpucf.data.columns import IdColumn, as_times
+from gpucf.data.columns import IdColumn, as_times, times_if_dated
 from gpucf.data.id_table import integers_if_plain
 from gpucf.data.ids import LONGEST_ID
 from gpucf.data.roles.cells import MISSING, shown
@@ -50,7 +50,11 @@ class BlockParser:
     def __init__(self, name: str, layout: TextLayout, request: Request) -> None:
         self._name, self._layout, self._request = name, layout, request
         self._roles = layout.roles
-        self._times = [at for at in (self._roles.time, self._roles.clock) if at is not None]
+        times = self._roles.time, self._roles.clock, self._roles.late_time
+        self._times = [at for at in times if at is not None]
+        self._as_times: Callable[..., np.ndarray | None] = (
+            as_times if self._roles.late_time is None else times_if_dated
+        )
         self._needed = max(self._roles.positions()) + 1
         self._delimiter = delimiter_of(layout.separator)
         stated = request.options.decimal is not None
@@ -88,12 +92,13 @@ class BlockParser:
             table = self._table(data, len(first), quoted, pa.string())
         users, items = (self._clean_ids(table[at], at) for at in (roles.user, roles.item))
         values = None if roles.value is None else self._clean_values(table[roles.value])
-        times = as_times(*(table[at] for at in self._times)) if self._times else None
+        dated = [table[at] for at in self._times if at in table]
+        times = self._as_times(*dated) if dated else None
         tally.longer += len(users) * any(first[layout.width :])
         return Batch(users, items, values, times)
 
     def _table(self, data: bytes, width: int, quoted: bool, rating_type: Any) -> dict[int, Any]:
-        types = {str(at): pa.string() for at in self._roles.positions()}
+        types = {str(at): pa.string() for at in self._roles.to_read() if at < width}
         if self._roles.value is not None:
             types[str(self._roles.value)] = rating_type
         table = csv.read_csv(
@@ -222,12 +227,13 @@ class BlockParser:
             items.append(item)
             tally.longer += len(cells) > layout.width and any(cells[layout.width :])
             for at, column in times.items():
-                column.append(cells[at])
+                column.append(cells[at] if at < len(cells) else "")
+        dated = [Text.of_strings(column).to_arrow() for column in times.values()]
         return Batch(
             Text.of_strings(users),
             Text.of_strings(items),
             None if roles.value is None else np.array(values, np.float32),
-            as_times(*(Text.of_strings(t).to_arrow() for t in times.values())) if times else None,
+            self._as_times(*dated) if dated else None,
         )
 
     def _describer(self, block: Block, line: int, problem: str) -> Callable[[], str]:

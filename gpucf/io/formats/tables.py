@@ -2,7 +2,7 @@
 
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from functools import partial
 from tokenize import TokenError
 from typing import Any
 
@@ -10,10 +10,18 @@ import numpy as np
 import pyarrow as pa
 
 from gpucf.data.arrays import Text, flags_from_arrow, from_arrow, to_arrow
-from gpucf.data.columns import as_ids, as_times, as_values, id_text, is_text, number_or_nan
+from gpucf.data.columns import (
+    as_ids,
+    as_times,
+    as_values,
+    id_text,
+    is_text,
+    number_or_nan,
+    times_if_dated,
+)
 from gpucf.data.ids import LONGEST_ID, PIECE
 from gpucf.data.roles.by_name import Roles, table_roles
-from gpucf.data.roles.cells import A_DATE, SAMPLE, Rows, as_cells
+from gpucf.data.roles.cells import A_DATE, SAMPLE, Cells, Rows
 from gpucf.data.triples import Batch
 from gpucf.errors import DataError
 from gpucf.io.formats.tasks import Request, Span, Tally, Task
@@ -21,6 +29,7 @@ from gpucf.io.sources import Opened, Source, failures_named
 from gpucf.resources import require_memory
 
 _MORE_MEMORY = "Use a machine with more memory."
+_UNREADABLE = ["?"]  # the cells of a column that is not empty, but has no text
 
 
 class _Table:
@@ -34,14 +43,15 @@ class _Table:
     ) -> None:
         """`head` gives the start of the column of a name, and is called only where needed."""
 
-        @cache
-        def cells(at: int) -> list[str]:
-            column = head(names[at])[:SAMPLE] if list(names).count(names[at]) == 1 else []
-            return _first_cells(column)
+        def cells(at: int) -> list[Any]:
+            is_single = list(names).count(names[at]) == 1
+            return _first_cells(head(names[at])[:SAMPLE]) if is_single else _UNREADABLE
 
         self.name, self._request = name, request
-        self.roles = table_roles(name, names, cells, request.options.columns, request.pairs_only)
-        self.names = [names[at] for at in self.roles.positions()]
+        self.roles = table_roles(
+            name, names, Cells(cells), request.options.columns, request.pairs_only
+        )
+        self.names = [names[at] for at in self.roles.to_read()]
         self._form = f"{kind}; {self.roles.describe(names)}"
         if any(list(names).count(chosen) > 1 for chosen in self.names):
             raise DataError(f"{name} has two columns of one name. Rename or drop one.")
@@ -70,24 +80,25 @@ class _Table:
         return [c[~bad] if isinstance(c, np.ndarray) else c.filter(to_arrow(~bad)) for c in columns]
 
 
-def _first_cells(column: Any) -> list[str]:
+def _first_cells(column: Any) -> list[Any]:
     if not isinstance(column, pa.Array):
-        return as_cells(column)
+        return list(column)
     if pa.types.is_timestamp(column.type):
         return [A_DATE]
     try:
-        return as_cells(column.cast(pa.string()).to_pylist())
+        return list(column.cast(pa.string()).to_pylist())
     except pa.ArrowException:  # lists, or bytes that are no text
-        return []
+        return _UNREADABLE
 
 
 def _batch(columns: list[Any], roles: Roles) -> Batch:
     times = columns[2 if roles.value is None else 3 :]
+    parse = as_times if roles.late_time is None else times_if_dated
     return Batch(
         as_ids(columns[0], "user id"),
         as_ids(columns[1], "item id"),
         None if roles.value is None else as_values(columns[2]),
-        as_times(*times) if times else None,
+        parse(*times) if times else None,
     )
 
 
@@ -134,6 +145,13 @@ def table_rows(source: Source, file: Opened) -> Rows:
     columns = [table[name].to_pylist() for name in flat]
     cells = ([id_text(v) if v is not None and v == v else "" for v in c] for c in columns)
     return [flat, *map(list, zip(*cells, strict=True))]
+
+
+def parquet_names(source: Source) -> list[str]:
+    from pyarrow.parquet import ParquetFile
+
+    with pa.OSFile(str(source.path)) as content:
+        return list(ParquetFile(content).schema_arrow.names)
 
 
 def parquet_tasks(source: Source, file: Opened, span: Span, request: Request) -> Iterator[Task]:

@@ -5,12 +5,11 @@ Nothing learnt here is trusted later: a line that does not fit is kept whole or 
 
 import re
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import accumulate, islice
 
 from gpucf.data.roles.by_name import ASK, Roles, roles_as_given, roles_by_name
 from gpucf.data.roles.by_position import counts_up, refuse_lists, roles_by_position
-from gpucf.data.roles.cells import SAMPLE, Rows, column_of, mostly, readings, shown
+from gpucf.data.roles.cells import SAMPLE, Cells, Rows, column_of, mostly, readings, shown
 from gpucf.data.roles.names import is_unnamed
 from gpucf.errors import DataError
 from gpucf.io.layout.header import find_header, uncommented
@@ -75,7 +74,7 @@ def _find_roles(
     name: str, data: Rows, names: tuple[str, ...] | None, options: ReadOptions, pairs_only: bool
 ) -> Roles:
     columns = options.columns
-    cells = partial(column_of, data)
+    cells = Cells.of_rows(data)
     if columns:
         width = max(usual_width(data), len(names or ()))
         roles = roles_as_given(name, columns, names, width, cells, pairs_only)
