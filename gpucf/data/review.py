@@ -15,7 +15,7 @@ _COMMON_SHARE, _COMMON_COUNT = 0.01, 5
 # Training clamps values that lie _FAR widths from the scale, if they are under 0.1% of all.
 # Half of that share leaves room for the error of the sample.
 _FAR, _FAR_SHARE, _FAR_COUNT = 3, 0.0005, 2
-_MOST_CODES, _STRAY_SHARE, _STRAY_COUNT = 4, 0.005, 3
+_MOST_CODES, _STRAY_SHARE, _STRAY_LEVELS = 4, 0.005, 2
 _MANY_MERGED = 0.05  # of the rows
 _ENOUGH_ROWS = 1000  # for most ids to recur
 
@@ -52,8 +52,12 @@ def refuse_unrated_codes(name: str, matrix: RatingMatrix, hints: Hints, gather: 
     levels, counts = np.unique(values, return_counts=True)
     is_common = counts >= max(_COMMON_SHARE * len(values), _COMMON_COUNT)
     recurs = counts >= max(_FAR_SHARE * len(values), _FAR_COUNT)
-    # A few stray values between the scale and a code must not bridge the gap.
-    kept = recurs if np.count_nonzero(~recurs) <= _STRAY_COUNT else np.ones(len(levels), bool)
+    # A few stray values must not bridge the gap to a code. Low ratings are merely rare.
+    is_stray = ~recurs & ((levels <= 0) | (levels > np.median(values)))
+    are_few = is_stray.sum() <= _STRAY_LEVELS and counts[is_stray].sum() <= _STRAY_SHARE * len(
+        values
+    )
+    kept = ~is_stray if are_few else np.ones(len(levels), bool)
     levels, counts, is_common, recurs = levels[kept], counts[kept], is_common[kept], recurs[kept]
     found: list[tuple[list[float], np.ndarray]] = []
     for run in _possible_scales(levels, counts, is_common):
