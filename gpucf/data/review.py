@@ -15,6 +15,7 @@ _COMMON_SHARE, _COMMON_COUNT = 0.01, 5
 # Training clamps values that lie _FAR widths from the scale, if they are under 0.1% of all.
 # Half of that share leaves room for the error of the sample.
 _FAR, _FAR_SHARE, _FAR_COUNT = 3, 0.0005, 2
+_ENOUGH_VALUES = 50  # to show a scale, beside a code that is not common
 _MOST_CODES, _STRAY_SHARE, _STRAY_LEVELS = 4, 0.005, 2
 _MANY_MERGED = 0.05  # of the rows
 _ENOUGH_ROWS = 1000  # for most ids to recur
@@ -63,7 +64,8 @@ def refuse_unrated_codes(name: str, matrix: RatingMatrix, hints: Hints, gather: 
     for run in _possible_scales(levels, counts, is_common):
         scale = levels[run]
         is_far = np.maximum(scale[0] - levels, levels - scale[-1]) > _FAR * np.ptp(scale)
-        is_code = (is_common | (recurs & is_far)) & _is_apart(levels, run, is_common & ~is_far)
+        is_frequent = is_common | (recurs & is_far & (len(values) >= _ENOUGH_VALUES))
+        is_code = is_frequent & _is_apart(levels, run, is_common & ~is_far)
         if hints.has_weights:  # they have no bounded scale: a purchase may well weigh 10 or 50
             is_code &= (levels < 0) | (is_far & (levels % 5 != 0))
         # One dear item, or one lavish user, explains a value far from the rest.

@@ -352,6 +352,7 @@ def test_a_code_is_found_in_a_large_set_despite_a_stray_value():
         np.resize([0, 2, 3, 4, 5, 5, 5], 200),
         np.resize([1, 2, 3, 5, 5, 5, 5], 200),
         [0, 7, 8, 9, 0, 10],
+        [1, 500, 2, 3, 500],
         [*np.resize([0, 3, 4, 5, 6, 7, 8], 600), 1, 2],
         np.resize([-3, -2, -1, 1, 2, 3, 1], 200),
         np.resize([1, 2, 3, 8, 9, 10, 1], 200),
