@@ -164,7 +164,7 @@ def test_a_rank_with_no_users_is_no_trouble(device):
 )
 def test_no_valid_input_gives_nan(cells, scale, basis, divergence, shrinkage, clusters):
     values = np.array(list(cells.values())) * scale
-    ratings = Ratings.from_arrays(*np.array(list(cells)).T, values)
+    ratings = Ratings.from_arrays(*np.array(list(cells)).T, values, missing="none")
     options = {"basis": basis, "divergence": divergence, "shrinkage": shrinkage, "epochs": 3}
     model = fit(ratings, user_clusters=clusters, item_clusters=clusters, **options)
     assert np.isfinite(all_predictions(model)).all()
