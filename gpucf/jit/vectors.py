@@ -1,4 +1,4 @@
-"""Vectors of float32 as values inside kernels, with +, - and * between vectors and scalars.
+"""Vectors of float32 as values inside kernels, with +, -, * and / between vectors and scalars.
 
 They are LLVM's generic vectors, so one source compiles to AVX-512, AVX2 or NEON. Offsets count
 elements from the start of a contiguous array, and are not checked. Widths are constants.
@@ -127,6 +127,31 @@ def several(_: Any, array: Any, offset: Any, stride: Any, count: Any) -> Any:
     return result(array, types.int64, stride, count), emit
 
 
+@intrinsic
+def gather(_: Any, array: Any, places: Any) -> Any:
+    """A vector of the elements at a tuple of `places`."""
+    vector = Vector(places.count)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        result = vector.llvm(ir.Undefined)
+        for index, place in enumerate(cgutils.unpack_tuple(builder, arguments[1])):
+            element = builder.load(element_pointer(context, builder, array, arguments[0], place))
+            result = builder.insert_element(result, element, INT(index))
+        return result
+
+    return vector(array, types.UniTuple(types.int64, places.count)), emit
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.extract_element(_sums(builder, list(arguments)), INT(0))
+
+    return types.float32(vector), emit
+
+
 def _shuffle(builder: Any, x: Any, y: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(x, y, ir.VectorType(INT, len(lanes))(lanes))
 
@@ -244,6 +269,7 @@ def _overload_operator(function: Callable[[Any, Any], Any], instruction: str) ->
 _overload_operator(operator.add, "fadd")
 _overload_operator(operator.sub, "fsub")
 _overload_operator(operator.mul, "fmul")
+_overload_operator(operator.truediv, "fdiv")
 
 # A NaN in the first operand comes through, so that divergence stays visible.
 maximum = _lanewise(lambda builder, x, y: builder.select(builder.fcmp_ordered("<", x, y), y, x))

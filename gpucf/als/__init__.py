@@ -1,0 +1,1 @@
+"""Weighted alternating least squares, for clicks and for choices. Start at plan.py."""

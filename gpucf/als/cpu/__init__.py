@@ -1,0 +1,1 @@
+"""ALS's passes on the CPU."""
