@@ -10,12 +10,10 @@
 // atomics: a slope may be a few updates old, but no update is lost.
 //
 // Constants: WIDTH (a multiple of 4 LANES), LANES (8, 16 or 32), LOSS (a name in losses.cuh),
-// RANKING, HAS_L1, NON_NEGATIVE, PREFETCH, THREADS, BLOCKS_PER_MULTIPROCESSOR.
+// RANKING, HAS_L1, NON_NEGATIVE, PREFETCH, LANE_MAJOR, THREADS, BLOCKS_PER_MULTIPROCESSOR.
 #include "common.cuh"
 #include "sgd_update.cuh"
 #include "stripes.cuh"
-
-constexpr int GROUPS = WARP / LANES;
 
 // What blocking.cu made, and the rows that the runs belong to.
 struct Runs {
@@ -43,9 +41,9 @@ __device__ inline Run load_run(const Runs& runs, int64 number, bool exists) {
   run.position = __ldg(runs.users + number);
   run.length = __ldg(runs.starts + number + 1) - start;
   run.entries = runs.entries + start;
-  const float4* row = runs.user_factors + (int64)run.position * QUADS + group_lane();
+  const float4* row = runs.user_factors + (int64)run.position * QUADS;
 #pragma unroll
-  for (int k = 0; k < LANE_QUADS; k++) run.user.factors[k] = __ldcg(row + k * LANES);
+  for (int k = 0; k < LANE_QUADS; k++) run.user.factors[k] = __ldcg(row + own_quad(k));
   run.user.terms = __ldcg(runs.user_terms + run.position);
   if (group_lane() < run.length) run.entry = __ldg(run.entries + group_lane());
   return run;
@@ -53,10 +51,15 @@ __device__ inline Run load_run(const Runs& runs, int64 number, bool exists) {
 
 __device__ inline void store_run(const Runs& runs, const Run& run) {
   if (run.length == 0) return;
-  float4* row = runs.user_factors + (int64)run.position * QUADS + group_lane();
+  float4* row = runs.user_factors + (int64)run.position * QUADS;
 #pragma unroll
-  for (int k = 0; k < LANE_QUADS; k++) __stcg(row + k * LANES, run.user.factors[k]);
+  for (int k = 0; k < LANE_QUADS; k++) __stcg(row + own_quad(k), run.user.factors[k]);
   if (group_lane() == 0) __stcg(&runs.user_terms[run.position].x, run.user.terms.x);
+}
+
+__device__ inline uint2 shuffled(uint2 entry, int source) {
+  return make_uint2(__shfl_sync(ALL_LANES, entry.x, source, LANES),
+                    __shfl_sync(ALL_LANES, entry.y, source, LANES));
 }
 
 // A warp's groups go in step. Neighbouring runs are of about one length, so few of them idle.
@@ -66,14 +69,21 @@ __device__ inline void train_run(Run& run, const Tile& tile, const Step& step, T
   for (int distance = LANES; distance < WARP; distance *= 2) {
     longest = max(longest, __shfl_xor_sync(ALL_LANES, longest, distance));
   }
+  uint2 entries = run.entry;
+  int done = 0;
 #pragma unroll 1
-  for (int done = 0; done < longest; done++) {
-    if (done > 0 && done % LANES == 0 && done + group_lane() < run.length) {
-      run.entry = __ldg(run.entries + done + group_lane());
-    }
-    const uint2 entry = make_uint2(__shfl_sync(ALL_LANES, run.entry.x, done % LANES, LANES),
-                                   __shfl_sync(ALL_LANES, run.entry.y, done % LANES, LANES));
-    update(run.user, entry, done < run.length, tile, step, tally);
+  while (true) {
+    const int end = min(done + LANES, longest);
+#pragma unroll 1
+    do {  // a shuffle takes its source modulo LANES
+      const uint2 entry = shuffled(entries, done);
+      update(run.user, entry, done < run.length, tile, step, tally);
+    } while (++done < end);
+    if (done >= longest) return;
+    if (done + group_lane() < run.length) entries = __ldg(run.entries + done + group_lane());
+    // This shuffle changes nothing, but waits for the load here. A wait in the loop above would
+    // also be one for the next run's row, whose loads share a scoreboard with this one.
+    entries = shuffled(entries, group_lane());
   }
 }
 
@@ -124,14 +134,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_MULTIPROCESSOR)
     if (ticket >= tiles) break;
     const int number = (ticket + below(mix(key), tiles)) % tiles;
     const int size = tile_starts[number + 1] - tile_starts[number];
-    const Tile tile = {tile_memory, (TileTerms*)(tile_memory + size * QUADS),
+    const Tile tile = {(int*)tile_memory, (TileTerms*)(tile_memory + size * QUADS),
                        tile_positions + tile_starts[number], size};
     const int64* blocks = block_runs + (int64)number * stripes;
     // Many stale slopes on one popular item add up to one step that is too long.
     const int crowd =
         fmaxf(1.f, fminf(__fdividef(step.staleness, tile_hot_shares[number]), THREADS));
 
-    tally.checks |= tile.load(item_factors, item_terms, step.item_decay, step.per_unit);
+    tile.load(item_factors, item_terms, step.item_decay, step.per_unit, tally.largest);
     for (int stripe = threadIdx.x; stripe < stripes; stripe += blockDim.x) {
       const bool is_due = below(draw(key, (int64)number * stripes + stripe), rounds) == round;
       if (is_due && blocks[stripe] < blocks[stripe + 1]) queue.add(stripe);
@@ -151,9 +161,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_MULTIPROCESSOR)
       if (lane_number() == 0) warp_losses[threadIdx.x / WARP] += block_loss;
       tally.loss = 0.f;
     }
-    tile.store(item_factors, item_terms, step.unit);
+    tile.store(item_factors, item_terms, step.unit, tally.largest);
     __syncthreads();
   }
   if (lane_number() == 0) atomicAdd(loss, warp_losses[threadIdx.x / WARP]);
-  if (tally.checks & OVERFLOWED) atomicAdd(loss, (double)__int_as_float(0x7f800000));
+  if (tally.largest >= LIMIT) atomicAdd(loss, (double)__int_as_float(0x7f800000));
 }

@@ -5,10 +5,11 @@
 #include "losses.cuh"
 #include "sgd_tile.cuh"
 
+constexpr int GROUPS = WARP / LANES;
 constexpr int LANE_QUADS = QUADS / LANES;
 static_assert(LANE_QUADS * LANES * 4 == WIDTH, "a row must divide evenly among a group's lanes");
 
-// Filled by `_step_argument` in fpsgd.py.
+// Filled by `_step_argument` in gpucf/fpsgd/cuda/passes.py.
 struct Step {
   float rate, bias_rate;
   Decay user_decay, item_decay;
@@ -34,25 +35,32 @@ struct Item {
 
 struct Tally {
   float loss;
-  uint32 checks;
+  float largest;  // of the tile's numbers that this lane has read
 };
 
 __device__ inline int group_lane() { return threadIdx.x % LANES; }
+
+// The quad of a row that a lane keeps in its `k`-th place.
+__device__ inline int own_quad(int k) {
+  const int group = LANE_MAJOR ? lane_number() / LANES : 0;
+  return k / GROUPS * WARP + (k % GROUPS ^ group) * LANES + group_lane();
+}
 
 // a x + b y
 __device__ inline float4 blend(float a, float4 x, float b, float4 y) {
   return make_float4(a * x.x + b * y.x, a * x.y + b * y.y, a * x.z + b * y.z, a * x.w + b * y.w);
 }
 
-__device__ inline Item read_item(const Tile& tile, int slot, const Step& step) {
+__device__ inline Item read_item(const Tile& tile, int slot, const Step& step, Tally& tally) {
   Item item;
   item.slot = slot;
   item.terms = tile.terms[slot];
   item.bias = item.terms.first_bias + item.terms.bias_change * step.unit;
+  tally.largest = fmaxf(tally.largest, fabsf(item.terms.bias_change));
 #pragma unroll
   for (int k = 0; k < LANE_QUADS; k++) {
-    const int4 fixed = tile.factors[slot * QUADS + k * LANES + group_lane()];
-    item.factors[k] = make_float4(fixed.x, fixed.y, fixed.z, fixed.w);
+    item.factors[k] = tile.read(slot, own_quad(k));
+    tally.largest = largest_of(tally.largest, item.factors[k]);
   }
   return item;
 }
@@ -71,16 +79,15 @@ __device__ inline float score(const User& user, const Item& item, const Step& st
 
 // Moves `user` toward `item`, and the tile's item toward `scored`, the user as it was scored.
 __device__ inline void descend(User& user, const User& scored, const Item& item, float slope,
-                               const Tile& tile, const Step& step, Tally& tally) {
+                               const Tile& tile, const Step& step) {
   const float pull = step.rate * slope;
   const float keep = 1.f - step.user_decay.per_rating - step.user_decay.per_row * user.terms.y;
-  int4* row = tile.factors + item.slot * QUADS + group_lane();
 #pragma unroll
   for (int k = 0; k < LANE_QUADS; k++) {
     const float4 q = item.factors[k];
     const float4 change =
         blend(pull * step.per_unit, scored.factors[k], -item.terms.factor_decay, q);
-    tally.checks |= add_quad(row + k * LANES, change, step.l1_step * step.per_unit);
+    tile.add(item.slot, own_quad(k), change, step.l1_step * step.per_unit);
     const float4 p = blend(keep, user.factors[k], pull * step.unit, q);
     user.factors[k] = make_float4(constrain(p.x, step.l1_step), constrain(p.y, step.l1_step),
                                   constrain(p.z, step.l1_step), constrain(p.w, step.l1_step));
@@ -88,7 +95,7 @@ __device__ inline void descend(User& user, const User& scored, const Item& item,
   if (group_lane() == 0) {
     const float bias_pull = step.bias_rate * slope;
     const float change = (bias_pull - item.terms.bias_decay * item.bias) * step.per_unit;
-    tally.checks |= add_fixed(&tile.terms[item.slot].bias_change, change);
+    add_fixed(&tile.terms[item.slot].bias_change, change);
     user.terms.x = (1.f - step.user_decay.bias * user.terms.y) * user.terms.x + bias_pull;
   }
 }
@@ -98,7 +105,7 @@ __device__ inline void descend(User& user, const User& scored, const Item& item,
 __device__ inline void update(User& user, uint2 entry, bool active, const Tile& tile,
                               const Step& step, Tally& tally) {
   const uint64 slots = (uint64)entry.y << 32 | entry.x;
-  const auto member = [&](int m) { return read_item(tile, slots >> 16 * m & 0xffff, step); };
+  const auto member = [&](int m) { return read_item(tile, slots >> 16 * m & 0xffff, step, tally); };
   float scores[4];
 #pragma unroll
   for (int m = 0; m < 4; m++) scores[m] = score(user, member(m), step);
@@ -110,17 +117,17 @@ __device__ inline void update(User& user, uint2 entry, bool active, const Tile& 
   if (group_lane() == 0) tally.loss += fit.loss;
   const User scored = user;
   // Four rows would not fit in registers, so these two are read again.
-  descend(user, scored, member(0), fit.slope, tile, step, tally);
-  descend(user, scored, member(rival), -fit.slope, tile, step, tally);
+  descend(user, scored, member(0), fit.slope, tile, step);
+  descend(user, scored, member(rival), -fit.slope, tile, step);
 }
 #else
 // `entry` is the item's slot (x) and the bits of the value (y).
 __device__ inline void update(User& user, uint2 entry, bool active, const Tile& tile,
                               const Step& step, Tally& tally) {
-  const Item item = read_item(tile, entry.x, step);
+  const Item item = read_item(tile, entry.x, step, tally);
   const Fit fit = LOSS(score(user, item, step), __uint_as_float(entry.y));
   if (!active) return;
   if (group_lane() == 0) tally.loss += fit.loss;
-  descend(user, User(user), item, fit.slope, tile, step, tally);
+  descend(user, User(user), item, fit.slope, tile, step);
 }
 #endif

@@ -31,6 +31,8 @@ def assert_follows_the_gradient(problem):
         (8, {}),
         (8, {"stale_rate": 1e-4}),
         (128, {}),
+        (128, {"lanes": 32, "threads": 1024, "lane_major": False}),
+        (256, {"lanes": 16}),
         (128, {"lanes": 16, "threads": 256, "prefetch": False, "blocks_per_multiprocessor": 2}),
     ],
     ids=str,

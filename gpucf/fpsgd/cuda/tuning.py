@@ -10,6 +10,7 @@ class Tuning:
     lanes: int  # that share one rating: 8, 16 or 32
     threads: int  # in a CUDA block
     prefetch: bool  # load the next user's row while this one trains
+    lane_major: bool = True  # the tile's layout where the width allows; see kernels/sgd_tile.cuh
     blocks_per_multiprocessor: int = 1
     stripes_per_worker: float = 1.5  # more make a free stripe likelier, and the blocks smaller
     block_ratings: int = 512  # small data gets fewer workers, to keep blocks about this large
@@ -18,14 +19,16 @@ class Tuning:
 
     @classmethod
     def default(cls, rule: UpdateRule) -> "Tuning":
-        """The widest group that adds no padding, and as many threads as have registers."""
+        """A group that adds no padding, and as many threads as have registers."""
         lanes = {1: 8, 2: 16, 3: 8}.get(-(-rule.factors // 32), 32)
         lane_quads = -(-rule.factors // (4 * lanes))
         if rule.is_ranking:
             threads = 768 if lane_quads == 1 else 512 if lane_quads <= 3 else 256
             return cls(lanes, threads, prefetch=False)
+        if (lanes, lane_quads) == (32, 1):  # four ratings then share a warp's other instructions
+            return cls(lanes=8, threads=512, prefetch=True)
         threads = 768 if lane_quads == 1 else 512 if lane_quads <= 5 else 256
-        return cls(lanes, 1024 if (lanes, lane_quads) == (32, 1) else threads, prefetch=True)
+        return cls(lanes, threads, prefetch=True)
 
     def width(self, factors: int) -> int:
         return factors + -factors % (4 * self.lanes)
@@ -40,6 +43,7 @@ class Tuning:
             "HAS_L1": rule.l1 != 0,
             "NON_NEGATIVE": rule.non_negative,
             "PREFETCH": self.prefetch,
+            "LANE_MAJOR": self.lane_major and self.width(rule.factors) % 128 == 0,
             "THREADS": self.threads,
             "BLOCKS_PER_MULTIPROCESSOR": self.blocks_per_multiprocessor,
         }
