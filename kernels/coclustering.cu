@@ -58,28 +58,45 @@ __device__ inline float cost_of(float value, float fixed, float candidate) {
   return MULTIPLIES ? fixed * candidate - value * __logf(candidate) : error * error;
 }
 
-// costs[row, c] += the cost of each rating under candidates[other, c]. Four lanes share a rating,
-// with four candidates each, so a tile of the candidates is one 64-byte read.
+// costs[row, c] += the cost of each rating under candidates[other, c]. A warp loads 32 ratings at
+// once, one to a lane, and passes them round by shuffles. Four lanes then share a rating, with four
+// candidates each, so a tile of the candidates is one 64-byte read.
 template <class Sum>
 __device__ void add_costs(SEGMENTS, const float* __restrict__ fixed, int fixed_width,
                           const float* __restrict__ candidates, int width,
                           const unsigned char* __restrict__ other_labels, Sum* costs) {
-  constexpr int LANES = TILE / 4;
+  constexpr int LANES = TILE / 4, GROUPS = WARP / LANES;
   const int lane = lane_number();
   for (int64 segment = warp_number(); segment < segments; segment += warp_count()) {
-    const int64 row = rows[segment], start = starts[segment], end = starts[segment + 1];
+    const int64 row = rows[segment], start = starts[segment];
+    const int length = starts[segment + 1] - start;
     const float* own = fixed + row * fixed_width;
     for (int column = 4 * (lane % LANES); column < width; column += TILE) {
       float totals[4] = {};
-#pragma unroll 4
-      for (int64 at = start + lane / LANES; at < end; at += WARP / LANES) {
-        const int64 other = __ldcs(others + at);
-        const float value = __ldcs(values + at), term = own[other_labels[other]];
-        const float4 four = *(const float4*)(candidates + other * width + column);
-        totals[0] += cost_of(value, term, four.x);
-        totals[1] += cost_of(value, term, four.y);
-        totals[2] += cost_of(value, term, four.z);
-        totals[3] += cost_of(value, term, four.w);
+#pragma unroll 1
+      for (int first = 0; first < length; first += WARP) {
+        // Lanes past the end repeat the last rating, so that no load is under a branch.
+        const int64 at = start + min(first + lane, length - 1);
+        const uint32 lane_other = __ldcs(others + at);
+        const float lane_value = __ldcs(values + at), lane_term = own[other_labels[lane_other]];
+        float4 fours[LANES];
+#pragma unroll
+        for (int turn = 0; turn < LANES; turn++) {
+          const int64 other = __shfl_sync(ALL_LANES, lane_other, turn * GROUPS + lane / LANES);
+          fours[turn] = *(const float4*)(candidates + other * width + column);
+        }
+#pragma unroll
+        for (int turn = 0; turn < LANES; turn++) {
+          const int source = turn * GROUPS + lane / LANES;
+          const float value = __shfl_sync(ALL_LANES, lane_value, source);
+          const float term = __shfl_sync(ALL_LANES, lane_term, source);
+          if (first + source < length) {
+            totals[0] += cost_of(value, term, fours[turn].x);
+            totals[1] += cost_of(value, term, fours[turn].y);
+            totals[2] += cost_of(value, term, fours[turn].z);
+            totals[3] += cost_of(value, term, fours[turn].w);
+          }
+        }
       }
 #pragma unroll
       for (int member = 0; member < 4; member++) {

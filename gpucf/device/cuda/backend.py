@@ -37,24 +37,29 @@ class Kernel:
         self._gpu = gpu
         self._function = function
         self._static_bytes = function.shared_size_bytes
-        self._allowed_bytes = _DEFAULT_SHARED_BYTES - self._static_bytes
 
     @property
     def max_shared_bytes(self) -> int:
         """The most dynamic shared memory that a block of this kernel can have."""
         return self._gpu.shared_bytes - self._static_bytes
 
+    def resident_blocks(self, threads: int) -> int:
+        """How many blocks the card runs at once, given the kernel's registers and static memory."""
+        occupancy = self._gpu.xp.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor
+        return self._gpu.multiprocessors * max(occupancy(self._function.kernel.ptr, threads, 0), 1)
+
     def launch(self, blocks: int, threads: int, *arguments: object, shared_bytes: int = 0) -> None:
         """Queue the kernel on the current stream. With no blocks there is nothing to do."""
         if blocks == 0:
             return
-        if shared_bytes > self._allowed_bytes:
-            self._function.max_dynamic_shared_size_bytes = self._allowed_bytes = int(shared_bytes)
+        if shared_bytes + self._static_bytes > _DEFAULT_SHARED_BYTES:
+            # The limit belongs to the process, so a lower one could fail another thread's launch.
+            self._function.max_dynamic_shared_size_bytes = self.max_shared_bytes
         self._function((int(blocks),), (int(threads),), arguments, shared_mem=int(shared_bytes))
 
     def over_threads(self, tasks: int, *arguments: object) -> None:
         """Launch a grid-stride loop in which a thread takes one of `tasks` at a time."""
-        blocks = min(-(-int(tasks) // THREADS), self._gpu.resident_threads // THREADS)
+        blocks = min(-(-int(tasks) // THREADS), self.resident_blocks(THREADS))
         self.launch(blocks, THREADS, *arguments)
 
     def over_warps(self, tasks: int, *arguments: object) -> None:

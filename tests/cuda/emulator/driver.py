@@ -148,6 +148,13 @@ POOL = SimpleNamespace(
     free_bytes=lambda: 0, used_bytes=lambda: 0, total_bytes=lambda: 0, free_all_blocks=lambda: None
 )
 
+
+def occupancy(function, threads, shared_bytes):
+    return CARD.threads_per_multiprocessor // threads
+
+
+DRIVER = {"occupancyMaxActiveBlocksPerMultiprocessor": occupancy}
+
 RUNTIME = {
     "CUDARuntimeError": CUDARuntimeError,
     "deviceSynchronize": lambda: None,

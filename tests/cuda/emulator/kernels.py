@@ -4,17 +4,21 @@ import ctypes
 import math
 import threading
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 
 from tests.cuda.emulator import build
 from tests.cuda.emulator.arrays import check_device, ndarray
 from tests.cuda.emulator.card import CARD, DeviceFault
+from tests.cuda.emulator.memory import current
 
 DEFAULT_SHARED_BYTES = 48 * 1024
 Size = ctypes.c_uint * 3
 
 one_launch_at_a_time = threading.Lock()
+# As in CUDA, a kernel's opt-in belongs to the process, whichever RawModule asked for it.
+dynamic_limits = {}
 
 
 class Parameter(ctypes.Structure):
@@ -94,17 +98,18 @@ class RawKernel:
         with one_launch_at_a_time:
             # That of all the file's kernels together, which errs on the safe side.
             self.shared_size_bytes = runtime().static_shared_bytes(self._anchor) // 16 * 16
-        self._dynamic_limit = max(DEFAULT_SHARED_BYTES - self.shared_size_bytes, 0)
+        self.kernel = SimpleNamespace(ptr=ctypes.addressof(self._export))
 
     @property
     def max_dynamic_shared_size_bytes(self):
-        return self._dynamic_limit
+        default = max(DEFAULT_SHARED_BYTES - self.shared_size_bytes, 0)
+        return dynamic_limits.get((self.kernel.ptr, current.index), default)
 
     @max_dynamic_shared_size_bytes.setter
     def max_dynamic_shared_size_bytes(self, size):
         if size + self.shared_size_bytes > CARD.shared_bytes:
             raise DeviceFault(f"{self.name}: the card has no {size} bytes of shared memory")
-        self._dynamic_limit = size
+        dynamic_limits[self.kernel.ptr, current.index] = size
 
     def __call__(self, grid, block, args, *, shared_mem=0):
         grid, block = (*grid, 1, 1)[:3], (*block, 1, 1)[:3]
@@ -112,7 +117,7 @@ class RawKernel:
             raise DeviceFault(f"{self.name}: cannot launch a grid {grid} of blocks {block}")
         if math.prod(block) > min(self.max_threads_per_block, 1024):
             raise DeviceFault(f"{self.name}: a block of {block} has too many threads")
-        if not 0 <= shared_mem <= self._dynamic_limit:
+        if not 0 <= shared_mem <= self.max_dynamic_shared_size_bytes:
             raise DeviceFault(f"{self.name}: {shared_mem} bytes of shared memory were not allowed")
         packed = self._pack(args)
         pointers = (ctypes.c_void_p * len(packed))(*(value.ctypes.data for value in packed))

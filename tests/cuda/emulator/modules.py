@@ -81,6 +81,7 @@ cupy.__getattr__ = from_numpy
 cupy.__version__ = f"{real_cupy.__version__} (emulated)"
 cupy.get_default_memory_pool = lambda: driver.POOL
 stand_in("cupy.cuda", driver.CUDA)
+stand_in("cupy.cuda.driver", driver.DRIVER)
 stand_in("cupy.cuda.runtime", driver.RUNTIME)
 stand_in("cupy.cuda.nvrtc", {"getVersion": lambda: (13, 0)})
 stand_in("cupy.cuda.memory", {"OutOfMemoryError": real_cupy.cuda.memory.OutOfMemoryError})
