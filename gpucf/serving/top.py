@@ -1,4 +1,4 @@
-"""Exact top-N on any device. Every array here is the host's."""
+"""Exact top-N on any device. Arrays are the host's, but vectors and biases may be the device's."""
 
 from typing import Protocol
 

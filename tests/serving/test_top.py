@@ -43,7 +43,14 @@ def brute_force(count, vectors, items, biases, allowed, skipped):
 @pytest.mark.parametrize("whole", [False, True])
 @pytest.mark.parametrize(
     ("users", "items", "width", "count"),
-    [(1, 1, 1, 1), (0, 5, 2, 3), (2, 33, 3, 40), (131, 290, 19, 10), (5, 1500, 4, 2)],
+    [
+        (1, 1, 1, 1),
+        (0, 5, 2, 3),
+        (2, 33, 3, 40),
+        (131, 290, 19, 10),
+        (5, 1500, 4, 2),
+        (70, 900, 33, 3),
+    ],
 )
 def test_equals_brute_force(backend, users, items, width, count, whole):
     arrays = case(users, items, width, whole=whole)
@@ -68,8 +75,14 @@ def test_the_bits_do_not_depend_on_the_device_or_the_batch(backend):
         np.testing.assert_equal(alone, (together[0][one], together[1][one]))
 
 
+def test_padding_keeps_the_sign_of_a_zero(backend):
+    vectors, items, biases = np.float32([[0]]), np.float32([[-1]]), np.float32([-0.0])
+    _, scores = search(backend, 1, vectors, items, biases, np.ones(1, bool), np.zeros((1, 1), bool))
+    assert np.signbit(scores).all()
+
+
 def test_a_gpu_works_through_users_in_batches(backend, monkeypatch):
-    monkeypatch.setattr("gpucf.serving.top_cuda.TABLE_BYTES", 1000)
+    monkeypatch.setattr("gpucf.serving.top_cuda.BATCH_BYTES", 1000)
     arrays = case(11, 50, 3, whole=True)
     np.testing.assert_equal(search(backend, 4, *arrays), brute_force(4, *arrays))
 
