@@ -32,7 +32,8 @@ def _log_loss(xp: Any, predictions: np.ndarray, values: np.ndarray, span: ValueR
 
 
 def _correct(xp: Any, predictions: np.ndarray, values: np.ndarray, span: ValueRange) -> np.ndarray:
-    return (predictions > span.middle) == (values > span.middle)
+    # As floats, since CuPy would compile for seconds to sum booleans.
+    return ((predictions > span.middle) == (values > span.middle)).astype(np.float64)
 
 
 _TERMS: dict[str, Callable[..., np.ndarray]] = {
