@@ -135,8 +135,10 @@ class Start:
             self.anchors[1].discount(xp, share, items.start + first)
         labels = space.kernels.cheapest(share, space.clusters[1])
         self._proposals.append(comm.allgather(labels))
-        cost = costs[xp.arange(len(costs)), self.items.labels[items]].sum()
+        cost = float(costs[xp.arange(len(costs)), self.items.labels[items]].sum())
         if space.multiplies:  # the costs leave out the fixed table's logarithm
             logs = xp.log(space.item_table[items, : space.clusters[0]])
-            cost -= (logs * self.items.sums[items, :, TOTAL]).sum(dtype=np.float64)
+            # For a sum into a wider type on a GPU, CuPy would compile for seconds.
+            terms = self._job.backend.to_host(logs * self.items.sums[items, :, TOTAL])
+            cost -= terms.sum(dtype=np.float64)
         self.objective += float(cost)

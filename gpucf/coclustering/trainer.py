@@ -87,9 +87,11 @@ class ClusterTrainer:
 
     def set_labels(self, user_labels: np.ndarray, item_labels: np.ndarray) -> None:
         """Device arrays of [rows, starts]. A start that has these labels already is left alone."""
+        to_host = self.job.backend.to_host  # for `all` on a GPU, CuPy would compile for seconds
         for number, start in enumerate(self.starts):
             users, items = user_labels[:, number], item_labels[:, number]
-            same = bool((users == start.users.labels).all() and (items == start.items.labels).all())
+            matches = users == start.users.labels, items == start.items.labels
+            same = all(to_host(flags).all() for flags in matches)
             if self.job.total(not (same and self._has_labels))[0]:
                 start.set_labels(users, items)
         self._has_labels = True

@@ -75,6 +75,7 @@ class ndarray:
 
         def method(*arguments, **keywords):
             check_call(getattr(real_cupy.ndarray, name), (self, *arguments), keywords)
+            check_reduction(name, (self, *arguments), keywords)
             return compute(getattr(np.ndarray, name), self, *arguments, **keywords)
 
         return method
@@ -211,6 +212,15 @@ def check_call(real_function, arguments, keywords):
         expected.bind(*arguments, **keywords)
 
 
+def check_reduction(name, arguments, keywords):
+    """CuPy ships sums that keep their type. For these others it compiles CUB, which is slow."""
+    if name not in ("all", "any", "count_nonzero", "sum") or not isinstance(arguments[0], ndarray):
+        return
+    dtype = arguments[0].dtype
+    if name != "sum" or np.zeros(1, dtype).sum(dtype=keywords.get("dtype")).dtype != dtype:
+        raise DeviceFault(f"{name} of {dtype} would compile for seconds. Cast, or use the host.")
+
+
 @cache
 def like_cupy(name):
     """NumPy's function of this name, under CuPy's rules."""
@@ -218,6 +228,7 @@ def like_cupy(name):
 
     def call(*arguments, **keywords):
         check_call(real_function, arguments, keywords)
+        check_reduction(name, arguments, keywords)
         is_reduction_or_ufunc = isinstance(function, np.ufunc) or name in ("sum", "cumsum", "where")
         if is_reduction_or_ufunc and any(isinstance(value, list) for value in arguments):
             raise TypeError(MIXED)
