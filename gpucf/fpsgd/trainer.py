@@ -166,11 +166,10 @@ class FactorTrainer:
         backend, settings = self.job.backend, self.settings
         users, items = map(Factors.from_named, SIDES, self.state())
         popularity = settings.loss.popularity(self.job.data.item_counts, settings.biases)
-        biases = backend.to_host(items.biases) + popularity
-        ranker = make_ranker(backend, backend.to_host(items.factors), biases)
+        ranker = make_ranker(backend, items.factors, items.biases + backend.to_device(popularity))
 
         def top(rows: np.ndarray, n: int, allowed: np.ndarray, skipped: ItemLists) -> np.ndarray:
-            vectors = backend.to_host(users.factors.take(backend.to_device(rows), axis=0))
+            vectors = users.factors.take(backend.to_device(rows), axis=0)
             return ranker.top(vectors, n, allowed, skipped)[0]
 
         return top
