@@ -6,7 +6,8 @@ NCCL has no timeout. The roll call sees to it that no operation starts without e
 import importlib
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
@@ -18,6 +19,10 @@ from gpucf.comm.threaded import ThreadedCommunicator
 from gpucf.comm.transport import HostTransport
 from gpucf.errors import SetupError, TrainingError
 
+_CURE = (
+    "Set NCCL_DEBUG=WARN to see why, or use --comm mpi. Under Slurm, ask for --gpus-per-node: "
+    "--gpus-per-task hides the ranks' GPUs from each other."
+)
 NAP = 20e-6  # seconds between looks at the stream
 _SUMMED_TYPES = {
     "int8": "NCCL_INT8", "uint8": "NCCL_UINT8", "int32": "NCCL_INT32", "uint32": "NCCL_UINT32",
@@ -45,7 +50,7 @@ def connect(comm: ThreadedCommunicator) -> None:
     import cupy
 
     device = cupy.cuda.Device().id
-    is_connected = isinstance(comm.link, NcclLink) and comm.link.device == device
+    is_connected = isinstance(comm.link, NcclLink) and comm.link.serves(device)
     if all(gather_values(comm, is_connected)):
         return
     problem, token = None, None
@@ -64,10 +69,7 @@ def connect(comm: ThreadedCommunicator) -> None:
         handle = nccl.NcclCommunicator(comm.size, bytes.fromhex(tokens[0]), comm.rank)
     except nccl.NcclError as error:
         # Not a SetupError: the other ranks may be inside NCCL, so there is no falling back.
-        raise TrainingError(
-            f"NCCL cannot connect rank {comm.rank} ({error}). "
-            "Set NCCL_DEBUG=WARN to see why, or use --comm mpi."
-        ) from error
+        raise TrainingError(f"NCCL cannot connect rank {comm.rank} ({error}). {_CURE}") from error
     comm.link = NcclLink(comm.transport, nccl, handle, device)
 
 
@@ -78,13 +80,18 @@ class NcclLink(DeviceLink):
         import cupy
 
         super().__init__(host)
-        self._cupy, self._nccl, self._handle, self.device = cupy, nccl, handle, device
+        self._cupy, self._nccl, self._handle, self._device = cupy, nccl, handle, device
+        self._is_aborted = False
+
+    def serves(self, device: int) -> bool:
+        return device == self._device and not self._is_aborted
 
     def allreduce(self, array: Any) -> None:
         kind, nccl = getattr(self._nccl, _SUMMED_TYPES[array.dtype.name]), self._nccl
         if array.size:
             address, stream = array.data.ptr, self._cupy.cuda.get_current_stream().ptr
-            self._handle.allReduce(address, address, array.size, kind, nccl.NCCL_SUM, stream)
+            with self._reporting_failure():
+                self._handle.allReduce(address, address, array.size, kind, nccl.NCCL_SUM, stream)
 
     def allgather(self, array: np.ndarray, lengths: list[int]) -> list[np.ndarray]:
         return self.alltoall([array] * len(lengths), lengths)  # NCCL's own takes one length only
@@ -102,23 +109,30 @@ class NcclLink(DeviceLink):
     def _exchange(self, sends: dict[int, Any], receives: dict[int, Any]) -> None:
         """Outside one group, each send would wait for a receive that is queued behind another."""
         nccl, stream = self._nccl, self._cupy.cuda.get_current_stream().ptr
-        nccl.groupStart()
-        try:
-            for call, arrays in ((self._handle.send, sends), (self._handle.recv, receives)):
-                for peer, array in arrays.items():
-                    if array.size:
-                        call(array.data.ptr, array.nbytes, nccl.NCCL_UINT8, peer, stream)
-        finally:
-            nccl.groupEnd()
+        with self._reporting_failure():
+            nccl.groupStart()
+            try:
+                for call, arrays in ((self._handle.send, sends), (self._handle.recv, receives)):
+                    for peer, array in arrays.items():
+                        if array.size:
+                            call(array.data.ptr, array.nbytes, nccl.NCCL_UINT8, peer, stream)
+            finally:
+                nccl.groupEnd()
 
     def _finish(self, stream: Any) -> None:
-        try:
+        with self._reporting_failure():
             while not stream.done:
                 self._handle.check_async_error()
                 time.sleep(NAP)
+
+    @contextmanager
+    def _reporting_failure(self) -> Iterator[None]:
+        """Around every call: NCCL connects two ranks only when they first talk."""
+        try:
+            yield
         except self._nccl.NcclError as error:
+            self._is_aborted = True
             self._handle.abort()
             raise TrainingError(
-                f"NCCL failed on rank {self.host.rank} ({error}). "
-                "Set NCCL_DEBUG=WARN to see why, or use --comm mpi."
+                f"NCCL failed on rank {self.host.rank} ({error}). {_CURE}"
             ) from error

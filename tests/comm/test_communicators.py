@@ -103,22 +103,25 @@ def test_a_failed_rank_aborts_the_job_if_the_others_stay_busy(monkeypatch, caplo
     assert caplog.messages[0] == "line 3 is bad"
 
 
-def test_an_error_inside_nccl_aborts_its_communicator(monkeypatch):
-    def fail(self):
+@pytest.mark.parametrize("call", ["allReduce", "groupEnd", "check_async_error"])
+def test_an_error_inside_nccl_aborts_its_communicator(monkeypatch, call):
+    def fail(*_):
         raise nccl_stand_in.NcclError("remote process exited")
 
     def work(comm):
         nccl.connect(comm)
-        handles.append(comm.link._handle)
-        with pytest.raises(TrainingError, match="NCCL failed on rank 0"):
-            comm.allreduce(cupy.ones(3)).wait()
+        links.append(comm.link)
+        begin = comm.allgather if call == "groupEnd" else comm.allreduce
+        with pytest.raises(TrainingError, match=r"NCCL failed on rank 0.*--comm mpi"):
+            begin(cupy.ones(3)).wait()
 
-    handles = []
+    links = []
     with emulated_nccl() as cupy:
         monkeypatch.setattr(cupy.cuda.Stream, "done", False)
-        monkeypatch.setattr(nccl_stand_in.NcclCommunicator, "check_async_error", fail)
+        owner = nccl_stand_in if call == "groupEnd" else nccl_stand_in.NcclCommunicator
+        monkeypatch.setattr(owner, call, fail)
         rank_futures(1, work)[0].result()
-    assert handles[0].is_aborted
+    assert links[0]._handle.is_aborted and not links[0].serves(0)
 
 
 def test_the_stand_in_refuses_what_nccl_punishes():
