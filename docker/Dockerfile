@@ -47,3 +47,5 @@ COPY --from=cpu-packages /opt/gpucf /opt/gpucf
 FROM runtime AS cuda
 COPY --from=cuda-packages /opt/gpucf /opt/gpucf
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# Google's Kubernetes mounts the driver here, and does not tell the loader.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 PATH=$PATH:/usr/local/nvidia/bin

@@ -37,6 +37,12 @@ def test_no_cupy(monkeypatch):
         probe.device_count()
 
 
+def test_a_cupy_whose_sort_can_corrupt_is_refused(emulated_gpu, monkeypatch):
+    monkeypatch.setattr(emulated_gpu.xp, "__version__", "14.0.1")
+    with pytest.raises(SetupError, match=r"CuPy is 14\.0\.1.*before 14\.1.*gpucf\[cuda13\]"):
+        probe.device_count()
+
+
 def test_no_nvrtc(emulated_gpu, monkeypatch):
     def fail():
         raise RuntimeError("CuPy failed to load libnvrtc.so.13")

@@ -3,6 +3,7 @@
 import ctypes
 import importlib
 import os
+import re
 import sys
 from importlib.util import find_spec
 from types import ModuleType
@@ -12,6 +13,7 @@ from gpucf.device.cuda import compile_cache
 from gpucf.errors import SetupError
 
 OLDEST_CAPABILITY = 70  # the kernels sleep and wait on locks, which needs Volta's scheduling
+OLDEST_CUPY = 14, 1  # before it, a sort that runs out of memory silently gives a wrong result
 
 _OR_CPU = "Or use --device cpu."
 _NO_DRIVER = (
@@ -55,6 +57,11 @@ def device_count() -> int:
     driver, built_for = runtime.driverGetVersion(), runtime.runtimeGetVersion()
     if driver == 0:
         raise SetupError(f"{_NO_DRIVER} {_OR_CPU}")
+    if tuple(map(int, re.findall(r"\d+", cupy.__version__)[:2])) < OLDEST_CUPY:
+        raise SetupError(
+            f"CuPy is {cupy.__version__}, and before {OLDEST_CUPY[0]}.{OLDEST_CUPY[1]} its sort can "
+            f"silently corrupt data. Run {_install_command(built_for)}. {_OR_CPU}"
+        )
     if driver // 1000 < built_for // 1000:
         swap = f", or uninstall CuPy and run {_install_command(driver)}" if driver >= 12000 else ""
         raise SetupError(
