@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a model file")
     parser.add_argument("pairs", nargs="+", help="users and items: files, folders, globs or -")
     add_output_flags(parser)
-    add_flags(parser, DeviceOptions)
+    add_flags(parser, DeviceOptions, skip={"device"})  # it always runs on the CPU
     add_flags(parser, ReadOptions, "reading", skip={"duplicates", "missing", "decimal"})
 
 

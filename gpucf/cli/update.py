@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output", metavar="MODEL", required=True, help="where to save; it may be the same file"
     )
     parser.add_argument("--json", action="store_true", help="print the summary as one object")
-    add_flags(parser, DeviceOptions)
+    add_flags(parser, DeviceOptions, skip={"device"})  # it always runs on the CPU
     add_flags(parser, ReadOptions, "reading")
 
 
@@ -28,7 +28,6 @@ def run(arguments: argparse.Namespace) -> None:
     running, reading = given(arguments, DeviceOptions), given(arguments, ReadOptions)
     check_output(arguments.output, *arguments.ratings)
 
-    gpucf.check_device(DeviceOptions(**running).device)
     # The ratings come first, so that a slow source keeps no other writer waiting.
     ratings = gpucf.read_ratings(arguments.ratings, threads=running.get("threads"), **reading)
     model = gpucf.update_file(arguments.model, ratings, arguments.output, **running)

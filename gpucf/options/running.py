@@ -33,7 +33,11 @@ PATH = Rule(
 class DeviceOptions(Options):
     """Where one process works."""
 
-    device: str = option("auto", DEVICE, "auto takes a GPU if one is usable; cuda never falls back")
+    device: str = option(
+        "auto",
+        DEVICE,
+        "for training and lists: auto takes a usable GPU for large jobs; cuda never falls back",
+    )
     threads: int | None = option(None, whole(1, 1024), "CPU threads (default: this job's share)")
 
 
