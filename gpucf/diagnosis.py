@@ -7,12 +7,17 @@ from collections.abc import Callable
 import numba
 import numpy as np
 
+from gpucf.algorithms import ALGORITHMS, model_class
 from gpucf.comm.probe import Finding, probe_mpi, probe_nccl
 from gpucf.device.cuda import probe
+from gpucf.device.cuda.backend import CudaBackend
+from gpucf.device.cuda.planted import STATISTICS_CHECK
+from gpucf.device.cuda.self_check import verify
 from gpucf.errors import SetupError
 from gpucf.jit.kernel_cache import cache_root
 from gpucf.jit.vectors import LANES
 from gpucf.resources import free_memory, usable_cores
+from gpucf.serving.top_check import TOP_CHECK
 
 
 def _memory() -> str:
@@ -31,6 +36,20 @@ def _gpus() -> str:
     return "; ".join([*cards, f"NVRTC {probe.versions()['NVRTC']}"])
 
 
+def _self_check() -> str:
+    """Of every card, with each algorithm's default options, whatever has passed before."""
+    cards, checks = probe.device_count(), [STATISTICS_CHECK, TOP_CHECK]
+    for algorithm in ALGORITHMS:
+        for clicks in (False, True):
+            checks += model_class(algorithm)().self_checks(clicks)
+    distinct = {check.name: check for check in checks}
+    for index in range(cards):
+        gpu = CudaBackend(index)
+        verify(gpu, distinct.values(), again=True)
+        gpu.release_memory()
+    return f"every GPU passed: {'; '.join(distinct)}"
+
+
 _CHECKS: dict[str, Callable[[], str]] = {
     "python": lambda: (
         f"{platform.python_version()}, NumPy {np.__version__}, numba {numba.__version__}"
@@ -42,6 +61,7 @@ _CHECKS: dict[str, Callable[[], str]] = {
     "driver": probe.driver_version,
     "CuPy": lambda: probe.import_cupy().__version__,
     "GPU": _gpus,
+    "self-check": _self_check,
 }
 
 

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from gpucf.coclustering.cuda.self_check import coclustering_check
 from gpucf.coclustering.options import CoClusteringOptions
 from gpucf.coclustering.parameters import CoClusteringParameters
 from gpucf.coclustering.plan import fit_coclustering
 from gpucf.data.columns import IdColumn
+from gpucf.device.cuda.self_check import SelfCheck
 from gpucf.model import Model
 from gpucf.serving.id_arguments import given_ids
 from gpucf.trained.profile import Side
@@ -37,6 +39,9 @@ class CoClustering(Model[CoClusteringParameters], CoClusteringOptions):
 
     def plan(self, job: Job) -> Fitted:
         return fit_coclustering(self, job)
+
+    def self_checks(self, clicks: bool) -> list[SelfCheck]:
+        return [coclustering_check(self.divergence)]
 
     @property
     def user_labels(self) -> np.ndarray:

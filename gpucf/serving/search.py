@@ -10,6 +10,7 @@ from gpucf.device.picking import pick_backend
 from gpucf.options.running import DeviceOptions
 from gpucf.resources import require_memory
 from gpucf.serving.top import Ranker, make_ranker
+from gpucf.serving.top_check import TOP_CHECK
 from gpucf.trained.seen import ItemLists
 
 log = logging.getLogger("gpucf")
@@ -68,7 +69,7 @@ class Search:
         if device == "auto" and in_all * self._vectors.size < WORTH_A_GPU:
             device = "cpu"
         if device not in self._rankers:
-            backend = pick_backend(DeviceOptions(device=device, threads=self._threads))
+            backend = pick_backend(DeviceOptions(device=device, threads=self._threads), [TOP_CHECK])
             if device == "auto":
                 log.info("Ranking on %s (%s).", backend.name, backend.description)
             self._rankers[device] = make_ranker(backend, self._vectors, self._biases)

@@ -1,7 +1,10 @@
 """Gives each rank its users' ratings, from whatever the caller passed."""
 
+import glob
 import os
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from gpucf.data.ids import IdMap
@@ -12,6 +15,8 @@ from gpucf.errors import DataError
 from gpucf.options.reading import ReadOptions
 from gpucf.trained.seen import ItemLists
 from gpucf.training.session import Session
+
+BYTES_PER_RATING = 8  # in a file: text takes more, and Parquet less
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +36,31 @@ def gather_inputs(
 ) -> Inputs:
     """Collective. Each is `Ratings` (see `shard_ratings`), a frame, or files that every rank names.
 
-    The held-out files come first, so that a fault in one is found before a long read.
+    It also settles the session's device, which starts meanwhile.
     """
+    session.placement.anticipate(_likely_count(ratings))
+    inputs = _gather(session, ratings, validation, test, options)
+    with session.stopwatch.section("compile"):
+        session.placement.settle(inputs.train.matrix.values)
+    return inputs
+
+
+def _likely_count(given: Any) -> float:
+    """A guess at the ratings in files, from their size. Anything else counts as none."""
+    size = 0
+    for part in given if isinstance(given, list | tuple) else [given]:
+        if isinstance(part, str | os.PathLike):
+            with suppress(OSError, ValueError):  # the reader says what is wrong with a name
+                for path in map(Path, glob.glob(os.fspath(part))):  # noqa: PTH207
+                    files = path.rglob("*") if path.is_dir() else [path]
+                    size += sum(file.stat().st_size for file in files)
+    return size / BYTES_PER_RATING
+
+
+def _gather(
+    session: Session, ratings: Any, validation: Any, test: Any, options: ReadOptions
+) -> Inputs:
+    """The held-out files come first, so that a fault in one is found before a long read."""
     comm, threads = session.comm, session.threads
     if ratings is None and comm.size == 1:
         check_is_ratings("ratings", ratings)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from typing import Any
 
 from gpucf.comm.team import Team, gather_values
@@ -14,37 +14,44 @@ from gpucf.options.running import RunOptions
 from gpucf.pools import bounded_pools
 from gpucf.stopwatch import Stopwatch
 from gpucf.training.checkpoint_file import CheckpointFile
-from gpucf.training.placement import pick_communicator, take_place
+from gpucf.training.placement import Placement, SelfChecks, pick_communicator
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Session:
     comm: Team
-    backend: Backend
-    threads: int
+    placement: Placement
     checkpoint: CheckpointFile | None
     stopwatch: Stopwatch
 
+    @property
+    def backend(self) -> Backend:
+        """It depends on the ratings, so `gather_inputs` must have run."""
+        return self.placement.backend
+
+    @property
+    def threads(self) -> int:
+        return self.placement.threads
+
 
 @contextmanager
-def open_session(options: RunOptions) -> Iterator[Session]:
+def open_session(options: RunOptions, self_checks: SelfChecks, runs: int = 1) -> Iterator[Session]:
     """Collective. An exception inside it, on any rank, is raised on every rank."""
     comm = pick_communicator(options)
-    with comm.together("fit"):
-        backend, threads = take_place(options, comm)
+    with comm.together("fit"), closing(Placement(options, comm, self_checks, runs)) as placement:
         checkpoint = None
         require_agreement(comm, {"checkpoint": options.checkpoint is not None})
         if options.checkpoint is not None:
             path, interval = options.checkpoint, options.checkpoint_interval
             defaults = {field.name: field.default for field in declared(options)}
             checkpoint = CheckpointFile(path, interval, comm, defaults)
-        with bounded_pools(threads), checkpoint.in_use() if checkpoint else nullcontext():
+        with bounded_pools(placement.threads), checkpoint.in_use() if checkpoint else nullcontext():
             stopwatch = Stopwatch(
-                lambda: compile_seconds() + backend.compile_seconds,
-                backend.synchronize,
+                lambda: compile_seconds() + placement.backend.compile_seconds,
+                lambda: placement.backend.synchronize(),
                 lambda: comm.waiting_seconds,
             )
-            yield Session(comm, backend, threads, checkpoint, stopwatch)
+            yield Session(comm, placement, checkpoint, stopwatch)
 
 
 def require_agreement(comm: Team, settings: dict[str, Any]) -> None:

@@ -2,9 +2,10 @@
 
 import os
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from unittest import mock
 
-from gpucf.device.cuda import probe
+from gpucf.device.cuda import probe, self_check
 
 REAL_GPU_VARIABLE = "GPUCF_TEST_REAL_GPU"
 
@@ -19,8 +20,11 @@ def gpucf_command():
 
 
 @contextmanager
-def emulated_cupy():
-    """Within this, `import cupy` gives the emulator, in every thread."""
+def emulated_cupy(self_checks=False):
+    """Within this, `import cupy` gives the emulator, in every thread.
+
+    Unless `self_checks` are asked for, all count as passed, which keeps the tests quick.
+    """
     probe.import_cupy()
     from tests.cuda.emulator.memory import current
     from tests.cuda.emulator.modules import MODULES
@@ -29,7 +33,10 @@ def emulated_cupy():
     device = current.index
     sys.modules.update(MODULES)
     try:
-        yield MODULES["cupy"]
+        with (
+            nullcontext() if self_checks else mock.patch.object(self_check, "recall", lambda _: [])
+        ):
+            yield MODULES["cupy"]
     finally:
         current.index = device
         for name, module in hidden.items():

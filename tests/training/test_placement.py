@@ -3,6 +3,7 @@
 import sys
 from types import SimpleNamespace
 
+import numpy as np
 import pyarrow
 import pytest
 from threadpoolctl import threadpool_info
@@ -10,7 +11,7 @@ from threadpoolctl import threadpool_info
 from gpucf.comm import launch, probe
 from gpucf.errors import OptionError, SetupError
 from gpucf.options.running import RunOptions
-from gpucf.training.placement import core_share, pick_communicator, take_place
+from gpucf.training.placement import Placement, core_share, pick_communicator
 from tests.cuda.device import emulated_cupy
 from tests.planted import planted
 from tests.ranks.models import small
@@ -74,6 +75,12 @@ def test_cores_are_shared_out(neighbours, usable, share):
     assert core_share(list(neighbours[0]), list(map(list, neighbours)), usable) == share
 
 
+def take_place(options, comm):
+    placement = Placement(options, comm, self_checks=lambda clicks: [])
+    placement.settle(np.arange(3.0))
+    return placement
+
+
 def places(size, hosts=None, **options):
     def work(comm):
         return take_place(RunOptions(**options), comm).backend.name, comm.name
@@ -100,7 +107,7 @@ def test_nccl_is_only_for_ranks_with_a_gpu_each():
             places(2, device="cuda:0", comm="nccl")
         with pytest.raises(OptionError, match="this job is on the CPU"):
             places(2, device="cpu", comm="nccl")
-        with pytest.raises(SetupError, match="Rank 1 has no usable GPU"):
+        with pytest.raises(SetupError, match="Rank 1 is to train on the CPU"):
             devices = [RunOptions(device="cuda"), RunOptions(device="cpu")]
             run_ranks(2, lambda comm: take_place(devices[comm.rank], comm))
 

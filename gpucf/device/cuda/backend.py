@@ -1,8 +1,9 @@
 """One GPU: its limits, its memory, and compiling and launching kernels on it."""
 
+import gc
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,12 @@ def struct(*fields: np.generic) -> np.ndarray:
         [(f"f{place}", field.dtype) for place, field in enumerate(fields)], align=True
     )
     return np.array([fields], layout)
+
+
+class KernelKey(NamedTuple):
+    file: str
+    name: str
+    options: tuple[str, ...]
 
 
 class Kernel:
@@ -92,13 +99,18 @@ class CudaBackend:
         self.shared_bytes: int = limits["MaxSharedMemoryPerBlockOptin"]
         self.compile_seconds = 0.0
         self._modules: dict[tuple[object, ...], Any] = {}
-        self._kernels: dict[tuple[object, ...], Kernel] = {}
+        self._kernels: dict[KernelKey, Kernel] = {}
+        self.used_kernels: set[KernelKey] = set()  # since a self-check last cleared it
         self.kernel("statistics.cu", "count_items")  # fails while "auto" can still take the CPU
 
     def kernel(self, file: str | Path, name: str, **constants: int | str) -> Kernel:
         """The kernel `name` of a file in kernels/, compiled with `constants` as macros."""
-        options = compile_options(constants)
-        if (file, options, name) not in self._kernels:
+        return self.load_kernel(KernelKey(str(file), name, compile_options(constants)))
+
+    def load_kernel(self, key: KernelKey) -> Kernel:
+        self.used_kernels.add(key)
+        if key not in self._kernels:
+            file, name, options = key
             started = time.perf_counter()
             if (file, options) not in self._modules:
                 module = self.xp.RawModule(code=source_text(file), options=options)
@@ -107,9 +119,9 @@ class CudaBackend:
                 function = self._modules[file, options].get_function(name)
             except (RuntimeError, OSError, self.xp.cuda.compiler.CompileException) as error:
                 raise probe.cannot_compile(Path(file).name, error) from error
-            self._kernels[file, options, name] = Kernel(self, function)
+            self._kernels[key] = Kernel(self, function)
             self.compile_seconds += time.perf_counter() - started
-        return self._kernels[file, options, name]
+        return self._kernels[key]
 
     def to_device(self, array: np.ndarray) -> np.ndarray:
         # cupy.asarray would first pin a second host copy of the whole array, and keep it.
@@ -129,6 +141,12 @@ class CudaBackend:
     def free_memory(self) -> int:
         """Bytes that can still be allocated, those that CuPy's pool holds idle included."""
         return self.device.mem_info[0] + self.xp.get_default_memory_pool().free_bytes()
+
+    def release_memory(self) -> None:
+        """Hand what CuPy's pools hold idle back to the driver, for other programs to use."""
+        gc.collect()  # arrays in reference cycles are not idle yet
+        self.xp.get_default_memory_pool().free_all_blocks()
+        self.xp.get_default_pinned_memory_pool().free_all_blocks()
 
     def require_memory(self, need: float, job: str, cure: str) -> None:
         require_memory(need, job, cure, free=self.free_memory(), where="GPU")

@@ -21,10 +21,15 @@ _NO_DRIVER = (
 )
 
 
+class NoGpuError(SetupError):
+    """There is no GPU here, as opposed to one that does not work."""
+
+
 class Card(NamedTuple):
     name: str
     capability: int  # 90 for compute capability 9.0
     memory: int  # bytes
+    uuid: bytes
 
     def __str__(self) -> str:
         return f"{self.name}, {self.memory / 2**30:.0f} GiB"
@@ -38,29 +43,46 @@ def import_cupy() -> ModuleType:
         cupy = importlib.import_module("cupy")
     except (ImportError, OSError) as error:
         missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
-        cause = "is not installed" if missing else f"cannot be loaded ({_one_line(error)})"
+        cause = "is not installed" if missing else f"cannot be loaded ({one_line(error)})"
         driver = _installed_driver_version()
         also = "" if driver else f" {_NO_DRIVER}"
-        raise SetupError(
+        raise (SetupError if driver else NoGpuError)(
             f"CUDA needs CuPy, which {cause}. Run {_install_command(driver)}.{also} {_OR_CPU}"
         ) from error
     compile_cache.make_optional(cupy.cuda.compiler)
     return cupy
 
 
+def has_driver() -> bool:
+    return bool(_installed_driver_version())
+
+
+def prepare_import() -> None:
+    """Raises SetupError for what shows without CuPy's slow import.
+
+    It also sets the environment for that import, which is not safe beside other threads.
+    """
+    if "cupy" in sys.modules:
+        return
+    if not find_spec("cupy"):
+        import_cupy()  # for its error
+    if not has_driver():
+        raise NoGpuError(f"{_NO_DRIVER} {_OR_CPU}")
+    compile_cache.choose_folder()
+
+
 def device_count() -> int:
     """The visible GPUs, at least one. Raises SetupError if kernels could not run here."""
-    if "cupy" not in sys.modules and find_spec("cupy") and not _installed_driver_version():
-        raise SetupError(f"{_NO_DRIVER} {_OR_CPU}")  # and CuPy's slow import is spared
+    prepare_import()
     cupy = import_cupy()
     runtime = cupy.cuda.runtime
     driver, built_for = runtime.driverGetVersion(), runtime.runtimeGetVersion()
     if driver == 0:
-        raise SetupError(f"{_NO_DRIVER} {_OR_CPU}")
+        raise NoGpuError(f"{_NO_DRIVER} {_OR_CPU}")
     if tuple(map(int, re.findall(r"\d+", cupy.__version__)[:2])) < OLDEST_CUPY:
         raise SetupError(
-            f"CuPy is {cupy.__version__}, and before {OLDEST_CUPY[0]}.{OLDEST_CUPY[1]} its sort can "
-            f"silently corrupt data. Run {_install_command(built_for)}. {_OR_CPU}"
+            f"CuPy is {cupy.__version__}, and before {OLDEST_CUPY[0]}.{OLDEST_CUPY[1]} its sort "
+            f"can silently corrupt data. Run {_install_command(built_for)}. {_OR_CPU}"
         )
     if driver // 1000 < built_for // 1000:
         swap = f", or uninstall CuPy and run {_install_command(driver)}" if driver >= 12000 else ""
@@ -72,18 +94,21 @@ def device_count() -> int:
     try:
         count = runtime.getDeviceCount()
     except runtime.CUDARuntimeError as error:
-        cause = _one_line(error)
+        cause = one_line(error)
     if count == 0:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         cure = "Check nvidia-smi, and in Docker run with --gpus all."
         if visible is not None:
             cure = f'Check CUDA_VISIBLE_DEVICES, which is "{visible}".'
-        raise SetupError(f"No GPU is usable ({cause}). {cure} {_OR_CPU}")
+        is_absent = "NoDevice" in cause or cause == "the driver lists none"
+        raise (NoGpuError if is_absent else SetupError)(
+            f"No GPU is usable ({cause}). {cure} {_OR_CPU}"
+        )
     try:
         cupy.cuda.nvrtc.getVersion()
     except (ImportError, OSError, RuntimeError) as error:
         raise SetupError(
-            f"NVRTC, which compiles the kernels, cannot be loaded ({_one_line(error)}). "
+            f"NVRTC, which compiles the kernels, cannot be loaded ({one_line(error)}). "
             f"Run {_install_command(built_for)}. {_OR_CPU}"
         ) from error
     return count
@@ -99,9 +124,8 @@ def card(index: int) -> Card:
         )
     runtime = import_cupy().cuda.runtime
     facts = runtime.getDeviceProperties(index)
-    found = Card(
-        facts["name"].decode(), 10 * facts["major"] + facts["minor"], facts["totalGlobalMem"]
-    )
+    capability, uuid = 10 * facts["major"] + facts["minor"], facts.get("uuid", b"")[:16]
+    found = Card(facts["name"].decode(), capability, facts["totalGlobalMem"], uuid)
     if found.capability < OLDEST_CAPABILITY:
         raise SetupError(
             f"cuda:{index} ({found.name}) has compute capability {found.capability / 10}, and the "
@@ -119,7 +143,7 @@ def cannot_compile(file: str, error: Exception) -> SetupError:
     """Most often CuPy was installed without CUDA's headers, which the extras bring."""
     built_for = import_cupy().cuda.runtime.runtimeGetVersion()
     return SetupError(
-        f"CuPy cannot compile or load {file} ({_one_line(error)}). "
+        f"CuPy cannot compile or load {file} ({one_line(error)}). "
         f"Run {_install_command(built_for)} for a whole toolkit of one version. {_OR_CPU}"
     )
 
@@ -159,5 +183,5 @@ def _dotted(cuda_version: int) -> str:
     return f"{cuda_version // 1000}.{cuda_version % 1000 // 10}"
 
 
-def _one_line(error: BaseException) -> str:
+def one_line(error: BaseException) -> str:
     return " ".join(str(error.__cause__ or error).split())[:200]

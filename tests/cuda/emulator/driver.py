@@ -2,7 +2,6 @@
 
 import threading
 import time
-from types import SimpleNamespace
 
 import cupy as real_cupy
 import numpy as np
@@ -37,7 +36,14 @@ def set_device(index):
 def get_device_properties(index):
     major, minor = CARD.capability
     name = CARD.name.encode()
-    return {"name": name, "major": major, "minor": minor, "totalGlobalMem": CARD.memory}
+    uuid = bytes([index]) * 16
+    return {
+        "name": name,
+        "major": major,
+        "minor": minor,
+        "totalGlobalMem": CARD.memory,
+        "uuid": uuid,
+    }
 
 
 class Device:
@@ -142,11 +148,6 @@ def get_current_stream(device_id=-1):
 def alloc_pinned_memory(size):
     """CuPy's pool rounds the size up, so a caller must say how much of the buffer it means."""
     return np.full(max(512, 1 << (int(size) - 1).bit_length()), POISON, np.uint8).data
-
-
-POOL = SimpleNamespace(
-    free_bytes=lambda: 0, used_bytes=lambda: 0, total_bytes=lambda: 0, free_all_blocks=lambda: None
-)
 
 
 def occupancy(function, threads, shared_bytes):

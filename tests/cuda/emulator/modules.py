@@ -9,6 +9,7 @@ import numpy as np
 from tests.cuda.emulator import driver
 from tests.cuda.emulator.arrays import like_cupy, ndarray, upload
 from tests.cuda.emulator.kernels import RawModule
+from tests.cuda.emulator.memory import PINNED_POOL, POOL
 
 
 def array(obj, dtype=None, copy=True, order="K"):
@@ -79,7 +80,8 @@ FUNCTIONS = [array, asarray, asnumpy, empty, empty_like, get_array_module, ndarr
 cupy = stand_in("cupy", {function.__name__: function for function in FUNCTIONS})
 cupy.__getattr__ = from_numpy
 cupy.__version__ = f"{real_cupy.__version__} (emulated)"
-cupy.get_default_memory_pool = lambda: driver.POOL
+cupy.get_default_memory_pool = lambda: POOL
+cupy.get_default_pinned_memory_pool = lambda: PINNED_POOL
 stand_in("cupy.cuda", driver.CUDA)
 stand_in("cupy.cuda.driver", driver.DRIVER)
 stand_in("cupy.cuda.runtime", driver.RUNTIME)
