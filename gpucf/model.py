@@ -73,7 +73,7 @@ class Model(Algorithm, RunOptions, Generic[Learnt]):
         this, and `save`, with the same ratings or with parts that share no pair.
         """
         test_size = HoldOutOptions(test_size=test_size).test_size
-        with open_session(self) as session:
+        with open_session(self, self.self_checks) as session:
             with session.stopwatch.section("read"):
                 previous = None if warm_start is None else self._warm_start(warm_start)
             inputs = gather_inputs(
@@ -379,7 +379,7 @@ def tune(
         HoldOutOptions(test_size=test_size),
     )
     import_optuna()  # before a long read
-    with open_session(model) as session:
+    with open_session(model, model.self_checks, runs=limits.trials) as session:
         if session.comm.size > 1:
             raise OptionError("tune runs in one process. Start it without mpiexec or srun.")
         inputs = gather_inputs(session, ratings, validation, None, read_options or ReadOptions())

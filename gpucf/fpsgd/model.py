@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpucf.device.cuda.self_check import SelfCheck
+from gpucf.fpsgd.cuda.self_check import checks_for
 from gpucf.fpsgd.options import FPSGDOptions
 from gpucf.fpsgd.parameters import FPSGDParameters
 from gpucf.fpsgd.plan import fit_fpsgd
@@ -29,6 +31,9 @@ class FPSGD(Model[FPSGDParameters], FPSGDOptions):
 
     def plan(self, job: Job) -> Fitted:
         return fit_fpsgd(self, job)
+
+    def self_checks(self, clicks: bool) -> list[SelfCheck]:
+        return checks_for(self, clicks)
 
     @staticmethod
     def read_file(path: PathLike, seen: bool = True) -> TrainedModel:

@@ -78,7 +78,6 @@ def settle(options: FPSGDOptions, job: Job, only: str | None) -> list[Settings]:
     loss = _choose_loss(options.loss, job)
     # Only a non-negative product is sure to be positive.
     biases = options.biases and not loss.needs_positive_scores
-    non_negative = options.non_negative or loss.needs_positive_scores
     defaults = loss.rate, loss.penalty, loss.prior
     if loss.prior and not biases:  # factors that carry the mean must not be pulled hard toward 0
         defaults = loss.rate, 1.5 * loss.penalty, 0
@@ -88,7 +87,7 @@ def settle(options: FPSGDOptions, job: Job, only: str | None) -> list[Settings]:
         settings = Settings(
             preset=preset,
             loss=loss,
-            rule=UpdateRule(options.factors, loss.name, options.l1, non_negative, options.schedule),
+            rule=update_rule(options, loss),
             biases=biases,
             units=loss.units(job.data, biases),
             warm_up=loss.warm_up,
@@ -103,13 +102,23 @@ def settle(options: FPSGDOptions, job: Job, only: str | None) -> list[Settings]:
     return list(distinct.values())
 
 
+def update_rule(options: FPSGDOptions, loss: Loss) -> UpdateRule:
+    non_negative = options.non_negative or loss.needs_positive_scores
+    return UpdateRule(options.factors, loss.name, options.l1, non_negative, options.schedule)
+
+
+def loss_for(name: str, clicks: bool) -> Loss:
+    if name == "auto":
+        name = "bpr" if clicks else "squared"
+    return LOSSES[name]
+
+
 def _choose_loss(name: str, job: Job) -> Loss:
     """Collective. Refuses ratings that the loss cannot take, in training or held out."""
     span = job.data.span
     if name == "auto" and span.low == span.high:
         log.info("The data has clicks, not ratings: training with the ranking loss, bpr.")
-        name = "bpr"
-    loss = LOSSES["squared" if name == "auto" else name]
+    loss = loss_for(name, clicks=span.low == span.high)
     loss.check_span(span)
     parts = {"training": job.data.ratings, "validation": job.validation, "test": job.test}
     for part, ratings in parts.items():

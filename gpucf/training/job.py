@@ -10,6 +10,7 @@ import numpy as np
 
 from gpucf.comm.protocol import Communicator
 from gpucf.data.ratings import Ratings
+from gpucf.device.cuda.self_check import SelfCheck
 from gpucf.device.protocol import Backend
 from gpucf.errors import DataError
 from gpucf.evaluation.evaluator import Evaluator, Lister, Predictor, ndcg_first
@@ -118,3 +119,7 @@ class Algorithm(TrainingOptions, ABC):
     @abstractmethod
     def plan(self, job: Job) -> Fitted:
         """Collective. All runs of one training, through `job.driver`."""
+
+    def self_checks(self, clicks: bool) -> list[SelfCheck]:
+        """What a GPU must pass before `plan` runs on it. With `clicks`, all ratings are equal."""
+        return []
