@@ -12,6 +12,7 @@ from gpucf.data.synthetic import Shape, synthetic_triples
 from gpucf.io.outputs import replacing
 
 SHAPES = {
+    "tiny": Shape(120, 80, 2_000),  # for the emulator
     "ml100k": Shape(610, 9_724, 100_836, 1.2, 1.5),
     "ml1m": Shape(6_040, 3_706, 1_000_209, 1.0, 1.5),
     "ml10m": Shape(69_878, 10_677, 10_000_054, 1.2, 2.0),
@@ -61,7 +62,7 @@ class Dataset:
 
     def _generate(self) -> None:
         columns = synthetic_triples(SHAPES[self.name], self.seed)
-        cut = int(TEST_SHARE * len(columns[0]))
+        cut = max(int(TEST_SHARE * len(columns[0])), 200)
         for part, rows in {"test": slice(cut), "train": slice(cut, None)}.items():
             with replacing(self.folder / f"{part}.npz") as file:
                 np.savez(file, **{n: c[rows] for n, c in zip(COLUMNS, columns, strict=True)})

@@ -12,7 +12,7 @@ from gpucf.comm.probe import Finding, probe_mpi, probe_nccl
 from gpucf.device.cuda import probe
 from gpucf.device.cuda.backend import CudaBackend
 from gpucf.device.cuda.planted import STATISTICS_CHECK
-from gpucf.device.cuda.self_check import verify
+from gpucf.device.cuda.self_check import SelfCheck, verify
 from gpucf.errors import SetupError
 from gpucf.jit.kernel_cache import cache_root
 from gpucf.jit.vectors import LANES
@@ -36,18 +36,23 @@ def _gpus() -> str:
     return "; ".join([*cards, f"NVRTC {probe.versions()['NVRTC']}"])
 
 
-def _self_check() -> str:
-    """Of every card, with each algorithm's default options, whatever has passed before."""
-    cards, checks = probe.device_count(), [STATISTICS_CHECK, TOP_CHECK]
+def default_self_checks() -> list[SelfCheck]:
+    """Those of serving, and of each algorithm with no options, on ratings and on clicks."""
+    checks = [STATISTICS_CHECK, TOP_CHECK]
     for algorithm in ALGORITHMS:
         for clicks in (False, True):
             checks += model_class(algorithm)().self_checks(clicks)
-    distinct = {check.name: check for check in checks}
+    return list({check.name: check for check in checks}.values())
+
+
+def _self_check() -> str:
+    """Of every card, whatever has passed before."""
+    cards, checks = probe.device_count(), default_self_checks()
     for index in range(cards):
         gpu = CudaBackend(index)
-        verify(gpu, distinct.values(), again=True)
+        verify(gpu, checks, again=True)
         gpu.release_memory()
-    return f"every GPU passed: {'; '.join(distinct)}"
+    return f"every GPU passed: {'; '.join(check.name for check in checks)}"
 
 
 _CHECKS: dict[str, Callable[[], str]] = {

@@ -4,6 +4,7 @@ It is what compute-sanitizer and the MPI launcher run: python bench/gpu/exercise
 """
 
 import sys
+from typing import Any
 
 import numpy as np
 
@@ -24,11 +25,11 @@ ON_ONE_RANK = [
 ]
 
 
-def main(comm: str = "none") -> None:
+def main(comm: Any = "none") -> None:
     if comm == "none":
         import_cupy().cuda.set_allocator(None)  # the pool would hide overruns from the sanitizer
     ratings = gpucf.Ratings.from_arrays(*synthetic_triples(SHAPE))
-    for kind, options in EVERYWHERE + ON_ONE_RANK * (comm == "none"):
+    for kind, options in EVERYWHERE + ON_ONE_RANK if comm == "none" else EVERYWHERE:
         ours, expected = (
             kind(epochs=3, **options, **where).fit(ratings, test_size=0.2)
             for where in ({"device": "cuda", "comm": comm}, {"device": "cpu", "comm": "none"})
