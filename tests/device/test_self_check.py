@@ -1,7 +1,9 @@
 """A GPU is checked before it is trusted, and a faulty one never costs a wrong model."""
 
+import gc
 import json
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -194,9 +196,17 @@ def test_auto_starts_no_gpu_for_small_data_and_is_quiet_with_none(checked, monke
     assert "Using the CPU" not in caplog.text
 
 
-@pytest.mark.parametrize("algorithm", [FPSGD, CoClustering])
-def test_a_fit_leaves_no_memory_on_the_card(emulated_gpu, algorithm):
+@pytest.mark.parametrize(
+    "model", [FPSGD(factors=4), FPSGD(factors=4, loss="bpr"), CoClustering(starts=1)]
+)
+def test_a_fit_leaves_no_memory_on_the_card(emulated_gpu, model):
+    """With no garbage collection, which arrays in a reference cycle would wait for."""
+    gc.collect()
     emulated_gpu.release_memory()
     before = POOL.total_bytes()
-    model = fit(kind=algorithm, device="cuda")
-    assert model.trained and POOL.total_bytes() <= before
+    gc.disable()
+    try:
+        model = replace(model, device="cuda").fit(planted(users=60), test_size=0.1)
+        assert POOL.total_bytes() <= before
+    finally:
+        gc.enable()

@@ -1,6 +1,5 @@
 """One GPU: its limits, its memory, and compiling and launching kernels on it."""
 
-import gc
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -144,7 +143,6 @@ class CudaBackend:
 
     def release_memory(self) -> None:
         """Hand what CuPy's pools hold idle back to the driver, for other programs to use."""
-        gc.collect()  # arrays in reference cycles are not idle yet
         self.xp.get_default_memory_pool().free_all_blocks()
         self.xp.get_default_pinned_memory_pool().free_all_blocks()
 
