@@ -107,11 +107,11 @@ def test_arrays_are_as_strict_as_cupys(gpu):
 
 def test_the_stand_in_has_only_names_and_parameters_of_the_installed_cupy():
     probe.import_cupy()
-    from tests.cuda.emulator import driver, kernels, modules
+    from tests.cuda.emulator import driver, kernels, memory, modules
 
     real_cupy = modules.real_cupy
     pairs = [(module, modules.real_module(name)) for name, module in modules.MODULES.items()]
-    pairs += [(kernels.RawKernel, real_cupy.RawKernel), (driver.POOL, real_cupy.cuda.MemoryPool)]
+    pairs += [(kernels.RawKernel, real_cupy.RawKernel), (memory.Pool, real_cupy.cuda.MemoryPool)]
     for ours, real in pairs:
         for name in [name for name in vars(ours) if not name.startswith("_")]:
             if name == "null":  # the real one needs a driver
