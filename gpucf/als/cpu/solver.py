@@ -141,10 +141,12 @@ def solver_kernel(width: int) -> Any:
                 store(space.products, own + column, z)
                 sums = sums + r * z
             norm, old_norm = total(sums), space.norms[uint64(place)]
-            keep = norm / old_norm if stage > 1 and old_norm > TINY else ZERO
+            keep = norm / old_norm if old_norm > TINY else ZERO
             for column in range(0, width, LANES):
-                d = keep * load(space.directions, own + column, LANES)
-                store(space.directions, own + column, d + load(space.products, own + column, LANES))
+                d = load(space.products, own + column, LANES)
+                if stage > 1:  # before that, the workspace may hold anything, even NaN
+                    d = d + keep * load(space.directions, own + column, LANES)
+                store(space.directions, own + column, d)
             space.norms[uint64(place)] = norm
         for column in range(0, width, LANES):
             store(space.products, own + column, zeros)
