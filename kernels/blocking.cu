@@ -46,13 +46,7 @@ extern "C" __global__ void find_blocks(const uint64* keys, int64 ratings,
                                        KeyFormat format, int64* block_starts) {
   for (int64 block = thread_number(); block <= blocks; block += thread_count()) {
     const uint64 least = format.pack(block / stripes, stripe_starts[block % stripes], 0);
-    int64 low = 0, high = ratings;
-    while (low < high) {
-      const int64 middle = (low + high) / 2;
-      if (keys[middle] < least) low = middle + 1;
-      else high = middle;
-    }
-    block_starts[block] = low;
+    block_starts[block] = lower_bound(keys, ratings, least);
   }
 }
 

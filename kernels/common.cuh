@@ -26,6 +26,17 @@ __device__ inline Number lane_sum(Number value) {
   return value;
 }
 
+// How many of the ascending `keys` are below `least`.
+__device__ inline int64 lower_bound(const uint64* keys, int64 count, uint64 least) {
+  int64 low = 0, high = count;
+  while (low < high) {
+    const int64 middle = (low + high) / 2;
+    if (keys[middle] < least) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
 // The same random streams as gpucf/jit/hashing.py.
 __device__ inline uint64 mix(uint64 bits) {
   bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9ull;
