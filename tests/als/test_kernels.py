@@ -24,11 +24,6 @@ TABLE = random_codes([0, 1, 2, 3, 4, 5, 130, 31, 32, 33, 0, 40, 41, 80, 81, 7, 0
 TABLE[5] = np.minimum(TABLE[5], 0)  # a row with clicks and no weight
 
 
-@pytest.fixture(autouse=True)
-def short_chunks(monkeypatch):
-    monkeypatch.setattr(cuda_passes, "CHUNK_CLICKS", 40)
-
-
 @pytest.fixture(params=["rows", "tiles"])
 def cpu_mode(request, monkeypatch):
     if request.param == "tiles":
@@ -41,7 +36,7 @@ def cpu_mode(request, monkeypatch):
 def kernels_on(backend):
     if backend.name == "cpu":
         return CpuAlsKernels(backend.threads, backend.zeros)
-    return CudaAlsKernels(backend)
+    return CudaAlsKernels(backend, chunk_clicks=40)
 
 
 class Side:

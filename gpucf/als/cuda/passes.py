@@ -36,16 +36,18 @@ class Schedule(NamedTuple):
     chunks: np.ndarray  # uint32 [chunks, 2]
 
 
-def make_schedule(gpu: CudaBackend, offsets: np.ndarray, rows: slice, packed: bool) -> Schedule:
+def make_schedule(
+    gpu: CudaBackend, offsets: np.ndarray, rows: slice, chunk_clicks: int, packed: bool
+) -> Schedule:
     """From host offsets. A `packed` workspace holds only the long rows."""
 
     def upload(array: np.ndarray) -> np.ndarray:
         return gpu.to_device(array.astype(np.uint32))
 
     lengths = np.diff(offsets[rows.start : rows.stop + 1])
-    short, long = np.flatnonzero(lengths <= CHUNK_CLICKS), np.flatnonzero(lengths > CHUNK_CLICKS)
-    short = short[_order(CHUNK_CLICKS - lengths[short])]
-    pieces = -(-lengths[long] // CHUNK_CLICKS)
+    short, long = np.flatnonzero(lengths <= chunk_clicks), np.flatnonzero(lengths > chunk_clicks)
+    short = short[_order(chunk_clicks - lengths[short])]
+    pieces = -(-lengths[long] // chunk_clicks)
     first_chunks, owners = offsets_of(pieces), np.repeat(np.arange(len(long)), pieces)
     # Chunks that lie equally far along their rows read much the same rows of the other side.
     # They run together, so that those rows are found in the L2 cache.
@@ -66,10 +68,15 @@ def _order(keys: np.ndarray) -> np.ndarray:
 
 class CudaSolver:
     def __init__(
-        self, gpu: CudaBackend, kernel: KernelByName, clicks: ClickMatrix, host_offsets: np.ndarray
+        self,
+        gpu: CudaBackend,
+        kernel: KernelByName,
+        clicks: ClickMatrix,
+        host_offsets: np.ndarray,
+        chunk_clicks: int,
     ) -> None:
         self._gpu, self._kernel, self._clicks, self._offsets = gpu, kernel, clicks, host_offsets
-        self._row_count = len(host_offsets) - 1
+        self._row_count, self._chunk_clicks = len(host_offsets) - 1, chunk_clicks
         self._schedules: dict[tuple[int, int, bool], Schedule] = {}
 
     def solve(self, problem: Problem, steps: int) -> None:
@@ -96,7 +103,9 @@ class CudaSolver:
     def _schedule(self, rows: slice, packed: bool) -> Schedule:
         key = rows.start, rows.stop, packed
         if key not in self._schedules:
-            self._schedules[key] = make_schedule(self._gpu, self._offsets, rows, packed)
+            self._schedules[key] = make_schedule(
+                self._gpu, self._offsets, rows, self._chunk_clicks, packed
+            )
         return self._schedules[key]
 
     def _run_rows(
@@ -153,8 +162,8 @@ class CudaSolver:
 
 
 class CudaAlsKernels:
-    def __init__(self, gpu: CudaBackend) -> None:
-        self._gpu = gpu
+    def __init__(self, gpu: CudaBackend, chunk_clicks: int = CHUNK_CLICKS) -> None:
+        self._gpu, self._chunk_clicks = gpu, chunk_clicks
 
     def solvers(
         self, by_user: ClickMatrix, items: int, width: int
@@ -169,8 +178,8 @@ class CudaAlsKernels:
         on_device = ClickMatrix(*map(gpu.to_device, by_user))
         by_item = transposed(gpu, kernel, on_device, items)
         return (
-            CudaSolver(gpu, kernel, on_device, by_user.offsets),
-            CudaSolver(gpu, kernel, by_item, gpu.to_host(by_item.offsets)),
+            CudaSolver(gpu, kernel, on_device, by_user.offsets, self._chunk_clicks),
+            CudaSolver(gpu, kernel, by_item, gpu.to_host(by_item.offsets), self._chunk_clicks),
         )
 
     def gram(self, vectors: np.ndarray) -> np.ndarray:
