@@ -44,6 +44,7 @@ LARGE_SHAPES = {
 HEADLINES = {  # each is a step, one of its results, and a key in that
     "fpsgd_updates_per_second": ("fpsgd", "netflix", "updates_per_second"),
     "coclustering_seconds_per_iteration": ("coclustering", "netflix", "seconds_per_epoch"),
+    "als_seconds_per_sweep": ("als", "netflix", "seconds_per_sweep"),
     "top_seconds": ("top", "all users", "seconds"),
     "no_options_fit_seconds": ("no_options", "fit", "fit_seconds"),
     "no_options_command_seconds": ("no_options", "command, cuda", "wall_seconds"),

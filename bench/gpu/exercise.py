@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 import gpucf
+from gpucf.als.cuda.self_check import als_check
 from gpucf.data.synthetic import Shape, synthetic_triples
+from gpucf.device.cuda.backend import CudaBackend
 from gpucf.device.cuda.probe import import_cupy
 
 SHAPE = Shape(users=301, items=157, ratings=9_000)
@@ -28,6 +30,7 @@ ON_ONE_RANK = [
 def main(comm: Any = "none") -> None:
     if comm == "none":
         import_cupy().cuda.set_allocator(None)  # the pool would hide overruns from the sanitizer
+        als_check(48).run(CudaBackend(0))
     ratings = gpucf.Ratings.from_arrays(*synthetic_triples(SHAPE))
     for kind, options in EVERYWHERE + ON_ONE_RANK if comm == "none" else EVERYWHERE:
         ours, expected = (

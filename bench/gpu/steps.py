@@ -14,9 +14,11 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import gpucf
 from bench.gpu import sweep as settings
+from bench.gpu.als import WIDTH, timed_sweeps
 from bench.gpu.fits import (
     RMSE_TOLERANCE,
     Kernels,
@@ -30,6 +32,9 @@ from bench.gpu.fits import (
 from bench.gpu.hogwild import FACTORS, HogwildKernels
 from bench.gpu.step import Record, Run, StepFailed, step
 from bench.harness import best_seconds, seconds
+from gpucf.als.cpu.passes import CpuAlsKernels
+from gpucf.als.cuda.passes import CudaAlsKernels
+from gpucf.als.cuda.self_check import als_check
 from gpucf.comm.probe import find_mpiexec
 from gpucf.device.cpu.backend import CpuBackend
 from gpucf.device.cuda import probe
@@ -43,6 +48,7 @@ from gpucf.serving.top import make_ranker
 from gpucf.trained.seen import ItemLists
 
 EXERCISE = "bench/gpu/exercise.py"
+ALS_TOLERANCE = 0.01  # of the scores' norm
 
 
 @step(seconds=25)
@@ -104,6 +110,25 @@ def coclustering(run: Run) -> None:
     with mock.patch.object(Kernel, "resident_blocks", by_threads_alone):
         run.record("grid not sized by occupancy", fitted(run, model(), "netflix"))
     beside_cpu(run, "i-divergence", model(divergence="i-divergence"), "netflix")
+
+
+@step(seconds=90)
+def als(run: Run) -> None:
+    """The kernels alone. From one start, the card and the CPU must reach the same scores."""
+    gpu, cpu, matrix = CudaBackend(0), CpuBackend(usable_cores()), run.data("netflix").train.matrix
+    verify(gpu, [als_check(WIDTH)], again=True)  # which also compiles
+    with threadpool_limits(1):
+        record, ours = timed_sweeps(gpu, CudaAlsKernels(gpu), matrix)
+        run.record("netflix", record)
+        for clicks in run.some([256, 1024, 4096]):
+            record, _ = timed_sweeps(gpu, CudaAlsKernels(gpu, clicks), matrix)
+            run.record(f"chunks of {clicks}", record)
+        record, theirs = timed_sweeps(cpu, CpuAlsKernels(cpu.threads, cpu.zeros), matrix)
+        run.record("netflix, cpu", record)
+    difference = float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs))
+    run.record("scores differ from the cpu's by", difference)
+    if not difference <= ALS_TOLERANCE:
+        raise StepFailed(f"ALS's scores differ from the CPU's by {difference:.2%}.")
 
 
 @step(seconds=30)

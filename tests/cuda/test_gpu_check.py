@@ -29,7 +29,7 @@ def test_the_baseline_makes_the_products_update(gpu):
 
 def test_an_emulated_run_is_labelled_and_claims_no_speed(tmp_path):
     output = tmp_path / "gpu.json"
-    steps = "fpsgd", "sweep", "top", "nccl"
+    steps = "fpsgd", "als", "sweep", "top", "nccl"
     words = sys.executable, gpu_check.__file__, *steps, "--emulated", "--output", output
     subprocess.run(words, cwd=tmp_path, check=True)
     report = json.loads(output.read_text())
