@@ -1,4 +1,4 @@
-"""Recommender models from ratings: FPSGD matrix factorization and Bregman co-clustering."""
+"""Recommender models from ratings and clicks: FPSGD, Bregman co-clustering and weighted ALS."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 from gpucf.algorithms import ALGORITHMS
 
 if TYPE_CHECKING:
+    from gpucf.als.model import ALS as ALS
+    from gpucf.auto import Auto as Auto
     from gpucf.coclustering.model import CoClustering as CoClustering
     from gpucf.converting import convert as convert
     from gpucf.data.ratings import Ratings as Ratings
@@ -21,14 +23,15 @@ if TYPE_CHECKING:
     from gpucf.loading import load as load
     from gpucf.loading import update_file as update_file
     from gpucf.model import Model as Model
-    from gpucf.model import publish as publish
-    from gpucf.model import tune as tune
     from gpucf.options.reading import ReadOptions as ReadOptions
+    from gpucf.workflows import publish as publish
+    from gpucf.workflows import tune as tune
 
 __version__ = "0.1.0"
 
 # Imported on first use, so that `gpucf --help` does not wait for NumPy and numba.
 _HOMES = {name: f"{folder}.model" for folder, name in ALGORITHMS.items()} | {
+    "Auto": "auto",
     "GpucfError": "errors",
     "Model": "model",
     "Ratings": "data.ratings",
@@ -39,10 +42,10 @@ _HOMES = {name: f"{folder}.model" for folder, name in ALGORITHMS.items()} | {
     "diagnose": "diagnosis",
     "format_scores": "evaluation.scores",
     "load": "loading",
-    "publish": "model",
+    "publish": "workflows",
     "read_pairs": "io.reading",
     "read_ratings": "io.reading",
-    "tune": "model",
+    "tune": "workflows",
     "update_file": "loading",
     "write_table": "io.table_writer",
 }

@@ -10,6 +10,7 @@ from typing import Any
 ALGORITHMS = {
     "fpsgd": "FPSGD",
     "coclustering": "CoClustering",
+    "als": "ALS",
 }
 
 

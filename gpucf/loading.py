@@ -4,7 +4,6 @@ from typing import Any
 
 from gpucf.algorithms import model_class
 from gpucf.data.ratings import Ratings
-from gpucf.fpsgd.model import FPSGD
 from gpucf.io.access import Access
 from gpucf.io.outputs import PathLike, taking_turn
 from gpucf.model import Model
@@ -24,7 +23,7 @@ def load(
     `seen=False` skips the lists of rated items, which only `recommend` and ranking need.
     """
     origin = Origin.of_file(path)  # first, so that a file that changes meanwhile counts as changed
-    trained = FPSGD.read_file(path, seen)  # which knows LIBMF's form too
+    trained = Model.read_file(path, seen)
     return model_class(trained.parameters.algorithm).from_trained(trained, origin, device, threads)
 
 

@@ -2,42 +2,50 @@
 
 import os
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Self, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from gpucf.algorithms import model_class
 from gpucf.data.ratings import Ratings
 from gpucf.device.picking import pick_threads
 from gpucf.errors import GpucfError, OptionError
 from gpucf.evaluation.cross_validation import cross_validate
-from gpucf.evaluation.publishing import check_comparable, compared
+from gpucf.evaluation.publishing import check_comparable
 from gpucf.evaluation.report import page
 from gpucf.evaluation.scores import evaluate
-from gpucf.evaluation.tuning import Tuned, import_optuna, search_options
 from gpucf.io.access import Access
 from gpucf.io.outputs import PathLike, check_writable
 from gpucf.options.declare import one_of
 from gpucf.options.reading import ReadOptions
 from gpucf.options.running import RunOptions
-from gpucf.options.serving import DEFAULT_LENGTH, LENGTH, EvaluationOptions, ResamplingOptions
-from gpucf.options.training import HoldOutOptions, TuneOptions
+from gpucf.options.serving import (
+    DEFAULT_LENGTH,
+    DEFAULT_REASONS,
+    LENGTH,
+    REASONS,
+    EvaluationOptions,
+    ResamplingOptions,
+)
+from gpucf.options.training import HoldOutOptions
+from gpucf.serving.explaining import Explainer
 from gpucf.serving.predicting import predict
 from gpucf.serving.snapshot import Snapshot
 from gpucf.serving.streams import Titles, stream_recommendations, stream_similar
 from gpucf.serving.updating import updated
 from gpucf.trained.model import Epoch, TrainedModel
-from gpucf.trained.model_file import read_model, write_model
+from gpucf.trained.model_file import is_libmf, read_model, write_model
 from gpucf.trained.origin import Origin
 from gpucf.trained.parameters import Parameters
 from gpucf.trained.profile import SIDES, Side
-from gpucf.training.fitting import fit, tuning_attempt
-from gpucf.training.inputs import gather_inputs
+from gpucf.training.fitting import fit
+from gpucf.training.inputs import Inputs, gather_inputs
 from gpucf.training.job import Algorithm
 from gpucf.training.placement import pick_communicator
-from gpucf.training.session import open_session
+from gpucf.training.session import Session, open_session
 
 Learnt = TypeVar("Learnt", bound=Parameters[Any])
 # Apart from the models, so that a copy, a pickle or a forked process never has a lock that is held.
@@ -76,17 +84,9 @@ class Model(Algorithm, RunOptions, Generic[Learnt]):
         with open_session(self, self.self_checks) as session:
             with session.stopwatch.section("read"):
                 previous = None if warm_start is None else self._warm_start(warm_start)
-            inputs = gather_inputs(
-                session, ratings, validation, test, read_options or ReadOptions()
-            )
-            trained, origin = fit(
-                self,
-                session,
-                inputs,
-                test_size,
-                previous,
-                on_epoch,
-            )
+            inputs = gather_inputs(session, ratings, validation, test, read_options)
+            settled = self.settled(session, inputs, previous)
+            trained, origin = fit(settled, session, inputs, test_size, previous, on_epoch)
         if warm_start is not None:  # what is made from a private model stays private
             access = (
                 warm_start._origin.access
@@ -103,12 +103,23 @@ class Model(Algorithm, RunOptions, Generic[Learnt]):
             given = self.read_file(given)
         model = given.trained if isinstance(given, Model) else given
         found = model.parameters.algorithm if isinstance(model, TrainedModel) else repr(given)
-        if found != self.algorithm:
+        if found not in self.warm_starts:
             raise OptionError(
-                f"warm_start (--warm-start) must be a model of {self.algorithm}, not {found}. "
-                "Leave it out, or choose its algorithm."
+                f"warm_start (--warm-start) must be a model of {' or '.join(self.warm_starts)}, "
+                f"not {found}. Leave it out, or choose its algorithm."
             )
         return model
+
+    @property
+    def warm_starts(self) -> list[str]:
+        """The algorithms whose models this one can start from."""
+        return [self.algorithm]
+
+    def settled(
+        self, session: Session, inputs: Inputs, warm_start: TrainedModel | None
+    ) -> Algorithm:
+        """Collective. What trains, once the ratings are known."""
+        return self
 
     @property
     def trained(self) -> TrainedModel:
@@ -123,6 +134,10 @@ class Model(Algorithm, RunOptions, Generic[Learnt]):
     @property
     def parameters(self) -> Learnt:
         return cast(Learnt, self.trained.parameters)
+
+    @property
+    def trained_algorithm(self) -> str:
+        return self._own_part().parameters.algorithm
 
     @property
     def user_ids(self) -> np.ndarray:
@@ -162,13 +177,16 @@ class Model(Algorithm, RunOptions, Generic[Learnt]):
         allow: Any = None,
         deny: Any = None,
         include_seen: bool = False,
+        by: str = "auto",
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The `n` best unseen items and their predictions, for one user, many, or `user_ids`.
+        """The `n` best unseen items and their scores, for one user, many, or `user_ids`.
 
         One user gets flat arrays. Many get a row each, filled up with None and NaN if too few
         items are left. An unknown user gets the items that suit users in general.
+        The choice model ranks, if there is one; with `by="prediction"`, scores are predictions.
         """
-        return self._snapshot().recommender.recommend(users, _length(n), allow, deny, include_seen)
+        recommender = self._snapshot().recommender(by)
+        return recommender.recommend(users, _length(n), allow, deny, include_seen)
 
     def recommend_from(
         self,
@@ -178,12 +196,22 @@ class Model(Algorithm, RunOptions, Generic[Learnt]):
         *,
         allow: Any = None,
         deny: Any = None,
+        by: str = "auto",
     ) -> tuple[np.ndarray, np.ndarray]:
         """`recommend` for a stranger who gave `items` these ratings, or clicked on them.
 
         `items` may also map each item to its rating. With no items, the list is an unknown user's.
         """
-        return self._snapshot().recommend_from(items, values, _length(n), allow, deny)
+        return self._snapshot().recommend_from(items, values, _length(n), allow, deny, by)
+
+    def explain(
+        self, user: Any, items: Any, n: int = DEFAULT_REASONS
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The user's `n` own items that add most to each item's score, and what they add.
+
+        One item gets flat arrays. Many get a row each, filled up with None and NaN.
+        """
+        return Explainer(self._snapshot().recommender()).explain(user, items, REASONS.check("n", n))
 
     def similar_items(
         self, items: Any = None, n: int = DEFAULT_LENGTH, *, allow: Any = None, deny: Any = None
@@ -208,15 +236,20 @@ class Model(Algorithm, RunOptions, Generic[Learnt]):
         allow: Any = None,
         deny: Any = None,
         include_seen: bool = False,
+        by: str = "auto",
         titles: Titles = None,
+        explain: bool = False,
     ) -> Iterator[Any]:
-        """`recommend` in bounded memory: Arrow batches of user, item, score, rank and title.
+        """`recommend` in bounded memory: Arrow batches with the columns of the command.
 
         With `ratings`, the lists are for their users, as if they had been folded in.
         """
         snapshot = self._snapshot()
-        source = snapshot.recommender if ratings is None else snapshot.recommender_after(ratings)
-        return stream_recommendations(source, users, _length(n), allow, deny, include_seen, titles)
+        source = (
+            snapshot.recommender(by) if ratings is None else snapshot.recommender_after(ratings, by)
+        )
+        narrowing = _length(n), allow, deny, include_seen
+        return stream_recommendations(source, users, *narrowing, titles, explain)
 
     def stream_similar(
         self,
@@ -244,6 +277,7 @@ class Model(Algorithm, RunOptions, Generic[Learnt]):
         """The title of each item that a file names. `columns` are those of the id and the title."""
         from gpucf.io.id_files import read_titles
 
+        columns = columns.split(",") if isinstance(columns, str) else columns
         return read_titles(source, self.trained.items, columns, encoding)
 
     def update(self, ratings: Ratings) -> Self:
@@ -309,7 +343,11 @@ class Model(Algorithm, RunOptions, Generic[Learnt]):
             model = self._own_part() if seen else self._own_part().without_seen()
             self._origin = write_model(path, model, self._origin)
 
-    read_file = staticmethod(read_model)
+    @staticmethod
+    def read_file(path: PathLike, seen: bool = True) -> TrainedModel:
+        if is_libmf(path):
+            return model_class("fpsgd").read_libmf(path)
+        return read_model(path, seen)
 
     @classmethod
     def from_trained(
@@ -335,56 +373,6 @@ class Model(Algorithm, RunOptions, Generic[Learnt]):
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_served": None}  # it may hold a GPU's memory
-
-
-def publish(
-    model: Model[Any],
-    path: PathLike,
-    held_out: Ratings | None = None,
-    max_regression: float | None = None,
-    *,
-    seen: bool = True,
-) -> dict[str, Any]:
-    """Save `model`, unless it is over `max_regression` worse on `held_out` than the one at `path`.
-
-    Nor may its data have shrunk by over a tenth, or grown older. `held_out` defaults to the test
-    ratings of `fit`. Returns the comparison, or raises RegressionError and leaves the file as it
-    was. Among ranks, all call this, with the same `held_out` or with parts of it.
-    """
-    with model._writing():
-        snapshot = Snapshot(model._own_part(), model.device, model.threads)
-        with compared(snapshot, model._origin, path, held_out, max_regression) as comparison:
-            model.save(path, seen=seen)
-    return comparison
-
-
-def tune(
-    model: Model[Any],
-    ratings: Any,
-    *,
-    validation: Any = None,
-    test_size: float | None = None,
-    fixed: Collection[str] = (),
-    trials: int = TuneOptions.trials,
-    timeout: float | None = None,
-    read_options: ReadOptions | None = None,
-) -> Tuned:
-    """Search the options that `model` leaves at their defaults. It is not changed or trained.
-
-    Ratings are as for `fit`, and `test_size` keeps its test pairs out of the search. Without
-    `validation`, a slice is set aside. `fixed` names options to keep at their defaults.
-    """
-    limits, held_out = (
-        TuneOptions(trials=trials, timeout=timeout),
-        HoldOutOptions(test_size=test_size),
-    )
-    import_optuna()  # before a long read
-    with open_session(model, model.self_checks, runs=limits.trials) as session:
-        if session.comm.size > 1:
-            raise OptionError("tune runs in one process. Start it without mpiexec or srun.")
-        inputs = gather_inputs(session, ratings, validation, None, read_options or ReadOptions())
-        attempt = tuning_attempt(model, session, inputs, held_out.test_size)
-        return search_options(model, fixed, attempt, limits)
 
 
 def _length(n: Any) -> int:

@@ -24,8 +24,8 @@ def bounded_pools(threads: int) -> Iterator[None]:
     """For the libraries that are loaded already. Their pools are as before after the last job.
 
     Among jobs that overlap, Arrow gets the least bound. BLAS is left to the first job, since only
-    the thread that set its limit can take that back. No job needs more: gpucf's own products are
-    kernels, because OpenBLAS can hang a fork while its threads are at work.
+    the thread that set its limit can take that back. It gets one thread, and is called from ours,
+    because OpenBLAS can hang a fork while its own are at work.
     """
     job, is_first = object(), False
     try:
@@ -35,7 +35,7 @@ def bounded_pools(threads: int) -> Iterator[None]:
             if is_first:
                 from threadpoolctl import threadpool_limits
 
-                _restore_blas.enter_context(threadpool_limits(threads))
+                _restore_blas.enter_context(threadpool_limits(1))
             _bound_arrow()
         yield
     finally:

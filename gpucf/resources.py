@@ -10,6 +10,7 @@ from gpucf.errors import TooLargeError
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 PROC = Path("/proc")
+NEGLIGIBLE = 1 << 16  # bytes; asking what is free would take longer than the job
 
 
 def _words(path: Path) -> list[str]:
@@ -66,6 +67,8 @@ def require_memory(
     need: float, job: str, cure: str, free: float | None = None, where: str = "host"
 ) -> None:
     """Refuse `job` before it allocates, if `need` bytes are more than what is free."""
+    if free is None and need < NEGLIGIBLE:
+        return
     free = free_memory() if free is None else free
     if need > free:
         raise TooLargeError(

@@ -19,6 +19,7 @@ No direction follows the last step, which needs only a number for each row. So s
 Stage `steps` + 1 only steps.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -87,3 +88,10 @@ class AlsKernels(Protocol):
 
     def rotate(self, vectors: np.ndarray, rotation: np.ndarray) -> None:
         """Multiply the vectors, in place, by a float32 [width, width] host array."""
+
+
+def make_workspace(
+    zeros: Callable[[tuple[int, ...]], np.ndarray], rows: int, width: int
+) -> Workspace:
+    table = rows, width
+    return Workspace(zeros(table), zeros((rows,)), zeros(table), zeros(table), zeros((rows,)))

@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> None:
     model = gpucf.load(arguments.model, seen=False)
     if not isinstance(model, gpucf.CoClustering):
         raise OptionError(
-            f"{arguments.model} is an {model.algorithm} model, which has no clusters. "
+            f"{arguments.model} is a model of {model.algorithm}, which has no clusters. "
             "Train one with --algorithm coclustering."
         )
     table = _blocks(model) if arguments.table == "blocks" else _labels(model, arguments.table)

@@ -10,6 +10,7 @@ from typing import Any
 from gpucf.algorithms import ALGORITHMS, options_class
 from gpucf.errors import OptionError
 from gpucf.io.outputs import PathLike, replacing
+from gpucf.options.choosing import AUTO, FOR_VALUES
 from gpucf.options.declare import declared, one_of
 from gpucf.options.reading import ReadOptions
 from gpucf.options.running import RunOptions
@@ -27,18 +28,21 @@ def apply_config(arguments: argparse.Namespace, path: PathLike) -> None:
             f"The config file {path} sets no option, as if writing it had failed. Write it again, "
             "or leave out --config to train with the defaults."
         )
+    if arguments.algorithm == AUTO:
+        arguments.algorithm = None
     chosen = arguments.algorithm or values.get("algorithm")
+    chosen = FOR_VALUES if chosen in (None, AUTO) else chosen
     # Of an option that several algorithms share, the chosen one's rule comes last, and so counts.
     algorithms = [
         options_class(name) for name in sorted(ALGORITHMS, key=lambda name: name == chosen)
     ]
     groups = HoldOutOptions, ReadOptions, RunOptions, *algorithms
     rules = {field.name: field.metadata["rule"] for group in groups for field in declared(group)}
-    rules["algorithm"] = one_of(*ALGORITHMS)
+    rules["algorithm"] = one_of(AUTO, *ALGORITHMS)
     flags = {name for name, value in vars(arguments).items() if value is not None}
     outranked = flags.union(*(one.also_sets.get(name, ()) for one in algorithms for name in flags))
     outranked |= {"test_size"} if "test" in flags else set()
-    if values.get("algorithm") not in (None, arguments.algorithm) and "algorithm" in flags:
+    if values.get("algorithm") not in (None, AUTO, arguments.algorithm) and "algorithm" in flags:
         raise OptionError(
             f"{path} is for {values['algorithm']}. Leave out --algorithm, or --config."
         )

@@ -1,22 +1,17 @@
 """Flags from option declarations, and options from parsed flags."""
 
 import argparse
-from collections.abc import Callable, Container
+from collections.abc import Container
+from contextlib import suppress
 from typing import Any
 
 import gpucf
-from gpucf.options.declare import SWITCH, Options, Rule, declared, flag
+from gpucf.options.declare import SWITCH, Options, declared, flag
 from gpucf.options.running import DeviceOptions
 
 
-def _parser_of(rule: Rule) -> Callable[[str], Any]:
-    def parse(text: str) -> Any:
-        try:
-            return rule.parse(text)
-        except ValueError:
-            return text  # the option's own check refuses it, and says what it takes
-
-    return parse
+class _Typed(str):
+    """A flag's text. Algorithms may share a flag and not its rule, so it is parsed later."""
 
 
 def add_flags(
@@ -24,6 +19,7 @@ def add_flags(
     options: type[Options],
     title: str | None = None,
     skip: Container[str] = (),
+    notes: dict[str, str] | None = None,
 ) -> None:
     """Add a flag for each option. One that is not given stays out of the parsed arguments."""
     group = parser.add_argument_group(title) if title else parser
@@ -33,7 +29,7 @@ def add_flags(
         rule, description = field.metadata["rule"], field.metadata["description"].replace("%", "%%")
         name, shape = flag(field.name), {}
         if rule is not SWITCH:
-            shape = {"type": _parser_of(rule), "metavar": rule.metavar}
+            shape = {"type": _Typed, "metavar": rule.metavar}
             if field.default is not None:
                 description += f" (default: {field.default})"
         elif field.default:
@@ -41,6 +37,7 @@ def add_flags(
             description = f"do not {description}"
         else:
             shape = {"action": "store_true"}
+        description += (notes or {}).get(field.name, "")
         group.add_argument(
             name, dest=field.name, default=argparse.SUPPRESS, help=description, **shape
         )
@@ -48,9 +45,21 @@ def add_flags(
 
 def given(arguments: argparse.Namespace, options: type[Options]) -> dict[str, Any]:
     """The flags of `options` that were given, checked, as keyword arguments."""
-    names = {field.name for field in declared(options)}
-    values = {name: value for name, value in vars(arguments).items() if name in names}
+    values = parsed(arguments, options)
     options(**values)
+    return values
+
+
+def parsed(arguments: argparse.Namespace, options: type[Options]) -> dict[str, Any]:
+    values = {}
+    for field in declared(options):
+        if field.name in arguments:
+            value = getattr(arguments, field.name)
+            if isinstance(value, _Typed):
+                value = str(value)
+                with suppress(ValueError):  # the option's check refuses it, and says what it takes
+                    value = field.metadata["rule"].parse(value)
+            values[field.name] = value
     return values
 
 

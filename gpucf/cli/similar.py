@@ -5,7 +5,6 @@ from typing import Any
 
 from gpucf.cli.flags import add_flags, open_model
 from gpucf.cli.lists import ListFlags, add_id_flags, add_list_flags
-from gpucf.errors import OptionError
 from gpucf.options.declare import declared
 from gpucf.options.reading import ReadOptions
 
@@ -25,9 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     flags = ListFlags(arguments)
     of_users = arguments.user or arguments.users is not None or arguments.all_users
-    if of_users and arguments.titles:
-        raise OptionError("--titles names items, but these lists are of users. Leave it out.")
-
     model = open_model(arguments, seen=False)
     side: Any = "user" if of_users else "item"
     batches = model.stream_similar(side, flags.asked(model, side), **flags.keywords(model, side))

@@ -8,10 +8,9 @@ from time import perf_counter
 from typing import Any
 
 import gpucf
-from gpucf.algorithms import model_class
 from gpucf.cli.config import apply_config
 from gpucf.cli.flags import add_flags, given
-from gpucf.cli.model_flags import add_model_flags, model_options
+from gpucf.cli.model_flags import add_model_flags, make_model, model_options
 from gpucf.cli.notes import leave_it_to_rank_zero, same_on_every_rank
 from gpucf.cli.progress import epoch_display
 from gpucf.errors import OptionError
@@ -51,13 +50,13 @@ def run(arguments: argparse.Namespace) -> None:
     with same_on_every_rank():
         if arguments.config:
             apply_config(arguments, arguments.config)
-        options = model_options(arguments) | given(arguments, RunOptions)
+        options, running = model_options(arguments), given(arguments, RunOptions)
         for group in (HoldOutOptions, PublishOptions):
             vars(arguments).update(vars(group(**given(arguments, group))))
         given(arguments, ReadOptions)
         _check_together(arguments)
 
-    model = model_class(arguments.algorithm)(**options)
+    model = make_model(arguments.algorithm, options, running)
     if model.rank:
         leave_it_to_rank_zero()
     output, is_gated = arguments.output, arguments.max_regression is not None
@@ -65,7 +64,7 @@ def run(arguments: argparse.Namespace) -> None:
         model.check_output(output, for_publish=is_gated)
     _fit(model, arguments)
 
-    trained, summary = perf_counter(), {"algorithm": model.algorithm, **model.summary}
+    trained, summary = perf_counter(), {"algorithm": model.trained_algorithm, **model.summary}
     if is_gated:
         limit = arguments.max_regression
         summary |= gpucf.publish(model, output, max_regression=limit, seen=not arguments.no_seen)
@@ -73,7 +72,8 @@ def run(arguments: argparse.Namespace) -> None:
         model.save(output, seen=not arguments.no_seen)
     if output:
         log.info("Saved the model to %s.", output)
-    summary["seconds"] |= {"save": perf_counter() - trained, "total": perf_counter() - began}
+    own_seconds = {"save": perf_counter() - trained, "total": perf_counter() - began}
+    summary["seconds"] = summary["seconds"] | own_seconds
     summary["synthetic"] = not arguments.ratings
     if model.rank == 0:
         print(json.dumps(summary) if arguments.json else _in_words(summary))
@@ -140,7 +140,6 @@ def _in_words(summary: dict[str, Any]) -> str:
     for key, value in summary.items():
         if key.startswith("test_"):
             metric = key.removeprefix("test_")
-            lines.append(
-                f"test {metric} {value:.4f} (baseline {summary[f'baseline_{metric}']:.4f})"
-            )
+            rival = "popularity" if "_at_" in metric else "baseline"
+            lines.append(f"test {metric} {value:.4f} ({rival} {summary[f'baseline_{metric}']:.4f})")
     return "\n".join(lines)

@@ -5,10 +5,9 @@ import json
 import logging
 
 import gpucf
-from gpucf.algorithms import model_class
 from gpucf.cli.config import config_text, write_config
 from gpucf.cli.flags import add_flags, given
-from gpucf.cli.model_flags import add_model_flags, model_options
+from gpucf.cli.model_flags import add_model_flags, make_model, model_options
 from gpucf.cli.output import check_output
 from gpucf.options.reading import ReadOptions
 from gpucf.options.running import DeviceOptions
@@ -32,12 +31,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    options = model_options(arguments) | given(arguments, DeviceOptions)
+    options, running = model_options(arguments), given(arguments, DeviceOptions)
     limits, held_out = given(arguments, TuneOptions), given(arguments, HoldOutOptions)
     reading = ReadOptions(**given(arguments, ReadOptions))
     check_output(arguments.output, *arguments.ratings, arguments.validation)
 
-    model = model_class(arguments.algorithm)(**options)
+    model = make_model(arguments.algorithm, options, running)
     tuned = gpucf.tune(
         model,
         arguments.ratings,
@@ -53,7 +52,7 @@ def run(arguments: argparse.Namespace) -> None:
         tuned.score,
         tuned.default_score,
     )
-    config = {"algorithm": model.algorithm, **tuned.options}
+    config = {"algorithm": tuned.algorithm, **tuned.options}
     if arguments.output:
         write_config(arguments.output, config)
     if arguments.json:

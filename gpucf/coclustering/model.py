@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from gpucf.als.choices import ModelOfValues
 from gpucf.coclustering.cuda.self_check import coclustering_check
 from gpucf.coclustering.options import CoClusteringOptions
 from gpucf.coclustering.parameters import CoClusteringParameters
 from gpucf.coclustering.plan import fit_coclustering
 from gpucf.data.columns import IdColumn
 from gpucf.device.cuda.self_check import SelfCheck
-from gpucf.model import Model
 from gpucf.serving.id_arguments import given_ids
 from gpucf.trained.profile import Side
 from gpucf.training.job import Fitted, Job
 
 
 @dataclass(kw_only=True, eq=False)
-class CoClustering(Model[CoClusteringParameters], CoClusteringOptions):
+class CoClustering(ModelOfValues[CoClusteringParameters], CoClusteringOptions):
     """Groups users and items at once, and predicts from the groups' means (Narang et al. 2011).
 
     With user i in cluster g, item j in cluster h and A[...] the mean of that part of the matrix,
@@ -41,7 +41,7 @@ class CoClustering(Model[CoClusteringParameters], CoClusteringOptions):
         return fit_coclustering(self, job)
 
     def self_checks(self, clicks: bool) -> list[SelfCheck]:
-        return [coclustering_check(self.divergence)]
+        return [coclustering_check(self.divergence), *super().self_checks(clicks)]
 
     @property
     def user_labels(self) -> np.ndarray:

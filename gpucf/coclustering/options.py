@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from gpucf.options.declare import number, one_of, option, whole
-from gpucf.options.training import SearchRange, TrainingOptions
+from gpucf.options.training import SearchRange, ValueOptions
 
 MAX_CLUSTERS = 256  # a label is one byte
 MAX_SHRINKAGE = 1e9  # keeps its product with any rating inside float32
 
 
 @dataclass(kw_only=True, eq=False)
-class CoClusteringOptions(TrainingOptions):
+class CoClusteringOptions(ValueOptions):
     search_ranges: ClassVar = {
         "user_clusters": SearchRange(1 / 8, 4, (1, MAX_CLUSTERS)),
         "item_clusters": SearchRange(1 / 8, 4, (1, MAX_CLUSTERS)),

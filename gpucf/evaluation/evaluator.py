@@ -20,6 +20,7 @@ from gpucf.evaluation.metrics import (
 )
 from gpucf.lazy import cached_property
 from gpucf.options.serving import DEFAULT_LENGTH
+from gpucf.serving.new_ratings import liking_of
 from gpucf.serving.predicting import predict_rows
 from gpucf.serving.recommending import RESULT_COST
 from gpucf.serving.snapshot import Snapshot
@@ -28,6 +29,7 @@ from gpucf.trained.profile import DataProfile, Pairs, rows_in
 from gpucf.trained.seen import ItemLists, pair_keys
 from gpucf.trained.targets import Target
 
+MOST_SAMPLE = 20_000  # users; more say little more
 # From uint32 user rows and item rows, all with training ratings, to predictions; on the device.
 Predictor = Callable[[np.ndarray, np.ndarray], np.ndarray]
 # From user rows, a length, the allowed items and each user's skipped ones, to listed item rows.
@@ -61,19 +63,14 @@ class Evaluator:
     ) -> "Evaluator":
         """For a whole model, on the host. `least` is the least rating that is relevant."""
         model, backend = snapshot.model, CpuBackend(snapshot.threads)
-        least = model.target.least_relevant(model.span) if least is None else least
-        trained = model.trained_on(ratings)
-        relevant = (ratings.matrix.values >= np.float32(least)) & ~trained
-        return cls(
-            ratings,
-            model,
-            model.target,
-            model.seen,
-            backend,
-            n=n,
-            relevant=relevant,
-            trained=trained,
-        )
+        values, trained = ratings.matrix.values, model.trained_on(ratings)
+        if least is None and model.liking:
+            relevant = liking_of(model, ratings).is_click(values) & ~trained
+        else:
+            least = model.target.least_relevant(model.span) if least is None else least
+            relevant = (values >= np.float32(least)) & ~trained
+        alone = SingleCommunicator()
+        return cls(ratings, model, model.target, model.seen, backend, alone, n, relevant, trained)
 
     @cached_property
     def pairs(self) -> Pairs:
@@ -84,7 +81,12 @@ class Evaluator:
         if self.target.is_ranking:
             ours, popular = self.ranking([self.lister(snapshot), self.popular], self.activity > 0)
             return ndcg_first(ours), ndcg_first(popular)
-        return self.errors(self.predictions(snapshot)), self.errors(self.baseline_predictions)
+        both = self.errors(self.predictions(snapshot)), self.errors(self.baseline_predictions)
+        if snapshot.model.choices:
+            lists = self.ranking([self.lister(snapshot), self.popular], self.sample(MOST_SAMPLE))
+            for errors, ranking in zip(both, lists, strict=True):
+                errors.update(list(ranking.items())[-1:])
+        return both
 
     def predictions(self, snapshot: Snapshot) -> np.ndarray:
         pairs = self.pairs
@@ -138,8 +140,19 @@ class Evaluator:
         owners = owners if self.relevant is None else owners[self.relevant]
         return np.bincount(owners, minlength=len(self.ratings.users))
 
+    @cached_property
+    def rankable_users(self) -> float:
+        """Collective. Those with both training ratings and relevant ones."""
+        own = np.count_nonzero(self.wanted[self.activity > 0])
+        return float(self.comm.allreduce(np.array([own], np.float64)).wait()[0])
+
+    def sample(self, size: float) -> np.ndarray:
+        """Collective. Flags trained users, of whom about `size` can be ranked."""
+        share = min(size, MOST_SAMPLE) / max(self.rankable_users, 1)
+        return (self.activity > 0) & (self.ratings.users.hashes() / 2.0**64 < share)
+
     def lister(self, snapshot: Snapshot) -> Lister:
-        top, users = snapshot.recommender.top, int(np.count_nonzero(self.wanted))
+        top, users = snapshot.recommender().top, int(np.count_nonzero(self.wanted))
         return lambda rows, n, allowed, skipped: top(rows, n, allowed, skipped, users).rows
 
     def popular(self, _: np.ndarray, n: int, allowed: np.ndarray, skipped: ItemLists) -> np.ndarray:

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from gpucf.comm.team import gather_values
-from gpucf.data.ratings import Ratings
+from gpucf.data.ratings import Ratings, check_is_ratings
 from gpucf.data.shards.ratings import gather_ratings
 from gpucf.errors import OptionError, RegressionError
-from gpucf.evaluation.evaluator import Evaluator
-from gpucf.evaluation.metrics import Scores, badness
+from gpucf.evaluation.evaluator import MOST_SAMPLE, Evaluator
+from gpucf.evaluation.metrics import Scores, badness, ranking_names
 from gpucf.io.outputs import PathLike, taking_turn
-from gpucf.options.training import PublishOptions
+from gpucf.options.declare import NOT_NEGATIVE
 from gpucf.serving.snapshot import Snapshot
 from gpucf.trained.latest_times import staleness
 from gpucf.trained.model import TrainedModel
@@ -30,6 +30,7 @@ log = logging.getLogger("gpucf")
 LEAST_PAIRS = 20
 MOST_LOST = 0.25  # of the old model's ratings may belong to ids that are gone
 MOST_SHRUNK = 0.1
+GROUPS, STANDARD_ERRORS = 20, 3  # of users, whose spread shows what chance does to their lists
 _OVERRULE = "To replace it anyway, leave out max_regression (--max-regression) once."
 
 
@@ -43,13 +44,12 @@ def compared(
 ) -> Iterator[dict[str, Any]]:
     """Collective. Rank 0 judges, and holds its turn at `path` while the block saves the model."""
     team, model = origin.team, snapshot.model
-    limit = PublishOptions(max_regression=limit).max_regression
-    held_out = origin.test if held_out is None else held_out
-    if limit is None:
-        raise OptionError("max_regression must be a number of 0 or more, not None.")
-    if held_out is None:
-        raise OptionError("Give held_out ratings to compare on, or fit with test or test_size.")
     with team.together("publish"), ExitStack() as turn:
+        limit = NOT_NEGATIVE.check("max_regression", limit)
+        held_out = origin.test if held_out is None else held_out
+        if held_out is None:
+            raise OptionError("Give held_out ratings to compare on, or fit with test or test_size.")
+        check_is_ratings("held_out", held_out)
         held_out, comparison = gather_ratings(held_out, team, snapshot.threads), {}
         if isinstance(model.seen, SpreadSeen):
             snapshot = Snapshot(replace(model, seen=model.seen.on_rank_zero()), *snapshot.given)
@@ -95,23 +95,21 @@ def _compare(snapshot: Snapshot, path: PathLike, held_out: Ratings, limit: float
     fair = held_out.select(_fair_pairs(new, old, held_out), threads=snapshot.threads)
     scores = _scores(snapshot, fair, new.target)
     name, now = next(iter(scores.items()))
-    before = _scores(Snapshot(old, *snapshot.given), fair, new.target)[name]
-    regression = (badness(name, now) - badness(name, before)) / max(abs(before), 1e-12)
-    verdict = (
-        f"On {len(fair):,} pairs that neither model trained on, the new model's {name} is "
-        f"{now:.4f} and the old one's {before:.4f}"
+    rival = Snapshot(old, *snapshot.given)
+    before = _scores(rival, fair, new.target)[name]
+    where = f"On {len(fair):,} pairs that neither model trained on"
+    regression = _judge(where, name, now, before, limit)
+    facts = {
+        "metric": name,
+        "pairs": len(fair),
+        "new": now,
+        "old": before,
+        "regression": regression,
+    }
+    has_lists = new.choices or old.choices
+    return {"comparison": facts} | (
+        _compare_lists(snapshot, rival, fair, limit) if has_lists else {}
     )
-    if not regression <= limit:
-        raise RegressionError(
-            f"{verdict}: {regression:.2%} worse, past the limit of {limit:.2%}. "
-            f"The old model is kept. {_OVERRULE}"
-        )
-    log.info("%s.", verdict)
-    return {
-        "comparison": {
-            "metric": name, "pairs": len(fair), "new": now, "old": before, "regression": regression
-        }
-    }  # fmt: skip
 
 
 def _check_coverage(new: TrainedModel, old: TrainedModel, limit: float) -> None:
@@ -166,5 +164,50 @@ def _fair_pairs(new: TrainedModel, old: TrainedModel, held_out: Ratings) -> np.n
 
 def _scores(snapshot: Snapshot, ratings: Ratings, target: Target) -> Scores:
     if target.is_ranking:
-        snapshot.recommender.skipped(include_seen=False)  # refuses a model with no seen lists
-    return replace(Evaluator.of_model(snapshot, ratings), target=target).score(snapshot)[0]
+        snapshot.recommender().skipped(include_seen=False)  # refuses a model with no seen lists
+    evaluator = replace(Evaluator.of_model(snapshot, ratings), target=target)
+    if target.is_ranking:
+        return evaluator.score(snapshot)[0]
+    return evaluator.errors(evaluator.predictions(snapshot))
+
+
+def _compare_lists(new: Snapshot, old: Snapshot, ratings: Ratings, limit: float) -> dict[str, Any]:
+    """Of two models of values. NDCG is far noisier than RMSE, so chance alone must not refuse."""
+    if old.model.seen is None or new.model.seen is None:
+        log.warning("A model holds no seen lists (--no-seen), so the lists are not compared.")
+        return {}
+    judge = Evaluator.of_model(new, ratings)
+    rival = replace(Evaluator.of_model(old, ratings), relevant=judge.relevant)
+    sample = judge.sample(MOST_SAMPLE) & (rival.activity > 0) & (judge.wanted > 0)
+    if np.count_nonzero(sample) < GROUPS:
+        log.warning("Too few users have held-out ratings for the lists to be compared.")
+        return {}
+    groups, name = sample.cumsum() % GROUPS, ranking_names(judge.n)[-1]
+    scores = np.array(
+        [
+            [
+                one.ranking([one.lister(own)], sample & (groups == at))[0][name]
+                for at in range(GROUPS)
+            ]
+            for one, own in ((judge, new), (rival, old))
+        ]
+    )
+    (now, before), users = scores.mean(axis=1).tolist(), int(np.count_nonzero(sample))
+    chance = STANDARD_ERRORS * np.std(scores[0] - scores[1], ddof=1) / GROUPS**0.5
+    verdict = f"In the lists of {users:,} users"
+    regression = _judge(verdict, name, now, before, limit if before - now > chance else None)
+    facts = {"metric": name, "users": users, "new": now, "old": before, "regression": regression}
+    return {"list_comparison": facts}
+
+
+def _judge(where: str, name: str, now: float, before: float, limit: float | None) -> float:
+    """The regression, if it is within the limit."""
+    regression = (badness(name, now) - badness(name, before)) / max(abs(before), 1e-12)
+    verdict = f"{where}, the new model's {name} is {now:.4f} and the old one's {before:.4f}"
+    if limit is not None and not regression <= limit:
+        raise RegressionError(
+            f"{verdict}: {regression:.2%} worse, past the limit of {limit:.2%}. "
+            f"The old model is kept. {_OVERRULE}"
+        )
+    log.info("%s.", verdict)
+    return regression

@@ -10,7 +10,7 @@ from gpucf.errors import DataError, SetupError
 from gpucf.evaluation.scores import BASELINES, as_table, as_text, by_activity, evaluate
 from gpucf.io.outputs import PathLike, replacing
 from gpucf.options.serving import EvaluationOptions
-from gpucf.serving.new_ratings import require_ratings
+from gpucf.serving.new_ratings import without_missing
 from gpucf.serving.snapshot import Snapshot
 
 FACTS = ("ratings", "users", "items", "epochs", "device", "ranks")
@@ -101,7 +101,7 @@ def _sections(snapshot: Snapshot, ratings: Ratings | None) -> Iterator[str]:
 
 def _held_out(snapshot: Snapshot, ratings: Ratings) -> Ratings:
     model = snapshot.model
-    require_ratings(ratings)
+    ratings = without_missing(model, ratings)
     trained = ~model.untrained(ratings) if model.split else model.trained_on(ratings)
     if trained.all():
         raise DataError(

@@ -11,7 +11,7 @@ from gpucf.errors import DataError
 from gpucf.evaluation.evaluator import Evaluator
 from gpucf.evaluation.metrics import Scores
 from gpucf.options.serving import EvaluationOptions
-from gpucf.serving.new_ratings import check_kind, checked_pairs
+from gpucf.serving.new_ratings import check_kind, checked_pairs, without_missing
 from gpucf.serving.snapshot import Snapshot
 
 log = logging.getLogger("gpucf")
@@ -22,6 +22,7 @@ ACTIVITY_STEPS = (0, 1, 5, 10, 20, 50, 100, 200, 500, 1000)
 
 def evaluate(snapshot: Snapshot, ratings: Ratings, options: EvaluationOptions) -> Evaluation:
     model = snapshot.model
+    ratings = without_missing(model, ratings)
     known = checked_pairs(model, ratings, "they are also scored apart").known
     check_kind(model, ratings)
     evaluator = Evaluator.of_model(snapshot, ratings, options.n, options.relevant)

@@ -26,6 +26,7 @@ class Tuned(NamedTuple):
     score: float  # on the validation data, which chose it: expect a little worse on new data
     default_score: float
     trials: list[dict[str, Any]]  # each one's options and score; None if pruned or diverged
+    algorithm: str
 
 
 def search_options(
@@ -44,7 +45,7 @@ def search_options(
     best = search.study.best_trial
     trials = [{**t.params, search.metric: t.user_attrs.get("score")} for t in search.study.trials]
     scores = best.user_attrs["score"], search.study.trials[0].user_attrs["score"]
-    return Tuned(given | best.params, search.metric, *scores, trials)
+    return Tuned(given | best.params, search.metric, *scores, trials, options.algorithm)
 
 
 class _Search:
@@ -59,6 +60,8 @@ class _Search:
         fixed = set(given).union(*(options.also_sets.get(name, ()) for name in given))
         settled, ranges = options.options | parameters.chosen_options(), options.search_ranges
         centres = {name: settled[name] for name in ranges if name not in fixed and settled[name]}
+        if not ranges:
+            raise OptionError(f"{options.algorithm} has no options for tune to search.")
         if not centres:
             raise OptionError("Every option that tune searches is given. Leave some out.")
         self._space = {name: self._around(centre, ranges[name]) for name, centre in centres.items()}

@@ -1,6 +1,5 @@
 """What each loss needs around the kernel: its defaults, its units, its start and its link."""
 
-import logging
 import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -12,7 +11,6 @@ from gpucf.errors import DataError
 from gpucf.trained.targets import CLICKS, NUMBERS, Amounts, Classes, Target
 from gpucf.training.training_data import TrainingData
 
-log = logging.getLogger("gpucf")
 HIGHEST_LEVEL = 4  # of the mean in the kernel's units, where the factors carry it
 # Multiples of the default rate, penalty and prior. Data with little noise needs the later ones.
 PRESETS = {"": (1, 1, 1), "light": (3, 0.3, 0.1), "lighter": (3, 0.05, 0.1)}
@@ -138,8 +136,7 @@ class RankingLoss(Loss):
     shuffle_epochs = 4  # negatives come from a click's own stripe, so items must change company
 
     def check_span(self, span: ValueRange) -> None:
-        if span.low <= 0:
-            log.warning("The ranking loss takes every row as a click, even one of %g.", span.low)
+        pass
 
     def units(self, data: TrainingData, biases: bool) -> Units:
         return Units(0.0, 1.0, curvature=0.0)

@@ -4,20 +4,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpucf.als.choices import ModelOfValues
 from gpucf.device.cuda.self_check import SelfCheck
 from gpucf.fpsgd.cuda.self_check import checks_for
 from gpucf.fpsgd.options import FPSGDOptions
 from gpucf.fpsgd.parameters import FPSGDParameters
 from gpucf.fpsgd.plan import fit_fpsgd
 from gpucf.io.outputs import PathLike
-from gpucf.model import Model
 from gpucf.trained.model import TrainedModel
-from gpucf.trained.model_file import is_libmf, read_model
 from gpucf.training.job import Fitted, Job
 
 
 @dataclass(kw_only=True, eq=False)
-class FPSGD(Model[FPSGDParameters], FPSGDOptions):
+class FPSGD(ModelOfValues[FPSGDParameters], FPSGDOptions):
     """Matrix factorization, trained on blocks that share no users or items (Zhuang et al. 2013).
 
         score = intercept + user_biases[u] + item_biases[i] + user_factors[u] . item_factors[i]
@@ -33,12 +32,10 @@ class FPSGD(Model[FPSGDParameters], FPSGDOptions):
         return fit_fpsgd(self, job)
 
     def self_checks(self, clicks: bool) -> list[SelfCheck]:
-        return checks_for(self, clicks)
+        return checks_for(self, clicks) + super().self_checks(clicks or self.loss == "bpr")
 
     @staticmethod
-    def read_file(path: PathLike, seen: bool = True) -> TrainedModel:
-        if not is_libmf(path):
-            return read_model(path, seen)
+    def read_libmf(path: PathLike) -> TrainedModel:
         from gpucf.fpsgd.libmf_file import read_libmf
 
         return read_libmf(path)

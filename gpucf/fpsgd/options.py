@@ -4,14 +4,13 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from gpucf.options.declare import NOT_NEGATIVE, POSITIVE, SWITCH, one_of, option, whole
-from gpucf.options.training import SearchRange, TrainingOptions
+from gpucf.options.training import MAX_FACTORS, SearchRange, ValueOptions
 
-MAX_FACTORS = 1024
 LOSS_NAMES = ("squared", "absolute", "kl", "logistic", "hinge", "squared-hinge", "bpr")
 
 
 @dataclass(kw_only=True, eq=False)
-class FPSGDOptions(TrainingOptions):
+class FPSGDOptions(ValueOptions):
     search_ranges: ClassVar = {
         "learning_rate": SearchRange(1 / 4, 4),
         "user_regularization": SearchRange(1 / 10, 5),

@@ -185,6 +185,7 @@ class FPSGDParameters(Parameters[Factors]):
             for name, value in vars(self).items()
             if name not in ("users", "items", "span")
         }
+        # "rung" is the file's name for the preset.
         details |= {"loss": self.loss.name, "rung": details.pop("preset")}
         return Stored(details, self.users.named("user"), self.items.named("item"))
 

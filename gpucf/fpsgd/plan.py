@@ -29,6 +29,10 @@ MOST_HALVINGS = 6
 
 
 def fit_fpsgd(options: FPSGDOptions, job: Job) -> Fitted:
+    if options.loss == "bpr" or job.data.liking.kind == "clicks":
+        if job.data.liking.kind != "clicks":
+            log.info("%s", job.data.liking)
+        job = job.of_clicks() if options.loss in ("auto", "bpr") else job
     inherited = old_parameters(job).preset if job.warm_start else None
     presets, epochs = settle(options, job, inherited), options.epochs
     settings, loss = presets[0], presets[0].loss
@@ -136,6 +140,8 @@ def _parameters(outcome: Outcome, settings: Settings, job: Job) -> FPSGDParamete
         rows.factors[counts == 0] = 0
         rows.biases[...] *= units.scale
     items.biases[...] += settings.loss.popularity(data.item_counts, settings.biases)
+    if settings.loss.target.is_ranking and settings.biases:  # last, if nobody has liked them
+        items.biases[data.item_counts == 0] = items.biases[data.item_counts > 0].min()
     return FPSGDParameters(
         users=users,
         items=items,

@@ -6,6 +6,8 @@ from gpucf.options.declare import FRACTION, Options, number, one_of, option, who
 
 LENGTH = whole(1, 2**31 - 1)
 DEFAULT_LENGTH = 10
+RANKING = one_of("auto", "prediction")
+REASONS, DEFAULT_REASONS = whole(1, 100), 3
 
 
 @dataclass(kw_only=True, eq=False)
@@ -18,7 +20,7 @@ class EvaluationOptions(ListOptions):
     relevant: float | None = option(
         None,
         number("a number", lambda value: True),
-        "the least rating that makes a listed item a hit (default: any; of two classes, the upper)",
+        "the least rating that makes a listed item a hit (default: any that is no dislike)",
     )
 
 

@@ -8,6 +8,7 @@ from gpucf.options.declare import (
     FRACTION,
     NOT_NEGATIVE,
     POSITIVE,
+    SWITCH,
     Options,
     declared,
     option,
@@ -15,6 +16,7 @@ from gpucf.options.declare import (
 )
 from gpucf.options.running import RunOptions
 
+MAX_FACTORS = 1024
 SEED = whole(0, 2**63 - 1)
 
 
@@ -30,6 +32,7 @@ class SearchRange(NamedTuple):
 class TrainingOptions(Options):
     """Base of each algorithm's options."""
 
+    algorithm: ClassVar[str]
     search_ranges: ClassVar[dict[str, SearchRange]] = {}
     also_sets: ClassVar[dict[str, tuple[str, ...]]] = {}  # an option that stands for several
 
@@ -47,6 +50,15 @@ class TrainingOptions(Options):
         return {
             one.name: getattr(self, one.name) for one in declared(self) if one.name not in where
         }
+
+
+@dataclass(kw_only=True, eq=False)
+class ValueOptions(TrainingOptions):
+    """Base of the options of an algorithm that predicts values."""
+
+    choices: bool = option(
+        True, SWITCH, "train a model of who chooses what beside a model of values, for its lists"
+    )
 
 
 @dataclass(kw_only=True, eq=False)

@@ -5,14 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from gpucf.data.matrix import ValueRange
 from gpucf.data.ratings import Ratings, check_is_ratings
 from gpucf.data.wild_values import usual_levels
 from gpucf.errors import DataError
+from gpucf.trained.liking import Liking
 from gpucf.trained.model import TrainedModel
 from gpucf.trained.profile import Pairs
 from gpucf.trained.unknown_ids import check_swapped, check_unknown, known_ids, unknown_counts
 
 log = logging.getLogger("gpucf")
+LEAST_TO_JUDGE = 100  # values, before they show whether they are ratings or counts
 MOST_FAR_OUT = 0.1  # of the ratings; more means another scale
 
 
@@ -51,12 +54,66 @@ def check_kind(model: TrainedModel, ratings: Ratings) -> None:
         )
 
 
+def without_missing(model: TrainedModel, ratings: Ratings) -> Ratings:
+    """A code for "not rated" that training was told of is still one."""
+    require_ratings(ratings)
+    if not (model.missing and ratings.has_values):
+        return ratings
+    is_code = np.isin(ratings.matrix.values, np.array(model.missing, np.float32))
+    if is_code.all():
+        raise DataError('There are no ratings: every value is the model\'s code for "not rated".')
+    if count := np.count_nonzero(is_code):
+        log.info('%s values are the code for "not rated", as in training.', f"{count:,}")
+    return ratings.select(~is_code) if count else ratings
+
+
+def liking_of(model: TrainedModel, ratings: Ratings) -> Liking:
+    """A model of clicks has no scale, so new values must show their own."""
+    assert model.liking
+    if not ratings.has_values:
+        return Liking("clicks", 0.0)
+    if model.liking.kind != "clicks":
+        return model.liking
+    values = ratings.matrix.values
+    span = ValueRange(float(values.min()), float(values.max()))
+    moments = float(values.mean(dtype=np.float64)), float(values.std(dtype=np.float64))
+    return Liking.of(span, *moments, ratings.has_counts)
+
+
+def note_unknown_items(is_known: np.ndarray) -> None:
+    if unused := len(is_known) - np.count_nonzero(is_known):
+        log.warning(
+            "%d of the %d ratings are of unknown items, so not used.", unused, len(is_known)
+        )
+
+
+def typical_click(model: TrainedModel) -> float:
+    """The value that a click without one stands for."""
+    mean = model.baseline.mean
+    return mean if model.liking and mean > model.liking.cutoff else model.span.high
+
+
+def _as_clicks(model: TrainedModel, ratings: Ratings) -> np.ndarray:
+    values, liking, click = ratings.matrix.values, liking_of(model, ratings), model.span.high
+    is_plain = ((values <= 0) | (values == click) | (values == 1)).all()
+    if not (is_plain or ratings.has_counts or len(values) >= LEAST_TO_JUDGE):
+        raise DataError(
+            f"The model was trained on clicks, so it cannot tell whether {values.min():g} is a "
+            "count or a dislike. Give only what was liked, with no values, or name the column "
+            '"count".'
+        )
+    return np.where(liking.is_click(values), np.float32(click), np.float32(0))
+
+
 def values_to_learn(model: TrainedModel, ratings: Ratings) -> np.ndarray:
-    """The values, within the range that the model can predict."""
+    """The values, on the model's scale. Whatever predicts values must clip them to its span."""
     check_kind(model, ratings)
     (low, high), values = model.span, ratings.matrix.values
     if model.target.is_ranking:
-        return np.full(len(values), high, np.float32)
+        if not (model.liking and ratings.has_values):
+            return np.full(len(values), typical_click(model), np.float32)
+        if model.liking.kind != "ratings":
+            return values if model.liking.kind == "counts" else _as_clicks(model, ratings)
     clipped = np.clip(values, low, high)
     is_far = np.abs(values - clipped) > (high - low) / 2
     for wild in model.wild_ranges:  # training took these, and clamped them too
@@ -69,7 +126,7 @@ def values_to_learn(model: TrainedModel, ratings: Ratings) -> np.ndarray:
     if outside := np.count_nonzero(values != clipped):
         message = "%s ratings lie outside the model's range of %g to %g, and count as its ends."
         log.warning(message, f"{outside:,}", low, high)
-    return clipped
+    return values
 
 
 def _is_usual_for_an_item(ratings: Ratings, flagged: np.ndarray) -> bool:

@@ -51,10 +51,15 @@ class Recommender:
     """What a model needs for top-N, made once. `same_items` may have done half of the work."""
 
     def __init__(
-        self, model: TrainedModel, options: DeviceOptions, same_items: "Recommender | None" = None
+        self,
+        model: TrainedModel,
+        options: DeviceOptions,
+        by: str,
+        same_items: "Recommender | None" = None,
     ) -> None:
-        self.model, self._options = model, options
-        self._form = form = model.parameters.bilinear(pick_threads(options))
+        self.model, self._options, self.threads = model, options, pick_threads(options)
+        self.ranked_by = model.parameters if by == "prediction" else model.learners[-1]
+        self._form = form = self.ranked_by.bilinear(self.threads)
         self._search: Search = (
             same_items._search
             if same_items
@@ -66,7 +71,7 @@ class Recommender:
     @cached_property
     def _fallback(self) -> Search:
         model, items = self.model, np.arange(len(self.known_items))
-        scores = model.parameters.predict_unknown(model.baseline, np.full(len(items), -1), items)
+        scores = self.ranked_by.predict_unknown(model.baseline, np.full(len(items), -1), items)
         return Search.by_score(scores, self._options)
 
     def narrow(self, n: int, allow: Any, deny: Any) -> tuple[int, np.ndarray]:
@@ -112,6 +117,15 @@ class Recommender:
         rows = self.rows_of(users)
         lists = joined(self.stream(rows, n, allowed, skipped), len(rows), n)
         return lists.only(model.items) if is_one else lists.by_id(model.items)
+
+    def for_vector(
+        self, vector: np.ndarray, own: np.ndarray, n: int, allow: Any, deny: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The list of someone with this vector and no bias, who has seen the rows `own`."""
+        skipped = ItemLists(np.array([0, len(own)]), own)
+        return self._search.top(vector, *self.narrow(n, allow, deny), skipped).only(
+            self.model.items
+        )
 
     def general(self, n: int, allow: Any, deny: Any) -> tuple[np.ndarray, np.ndarray]:
         """The list of someone who has rated nothing."""

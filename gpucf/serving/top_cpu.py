@@ -34,8 +34,9 @@ class CpuRanker:
         panels = spare[-spare.ctypes.data % CACHE_LINE // 4 :][: rows.size * (width + 1)]
         table = panels.reshape(len(rows), width + 1, PANEL)
         table[:, 0] = biases[rows]
-        for start in range(0, len(rows), 256):
-            table[start : start + 256, 1:] = vectors[rows[start : start + 256]].transpose(0, 2, 1)
+        vectors = frozen(vectors, np.float32)
+        runs = [slice(start, start + 64) for start in range(0, len(rows), 64)]
+        run_tasks(lambda run: _fill_panels(vectors, rows[run], table[run]), runs, threads)
         table[:, 0, 1:][rows[:, 1:] == rows[:, :-1]] = np.nan  # padding passes no comparison
 
         slack = ROUNDING * (width + 2)
@@ -67,6 +68,16 @@ class CpuRanker:
             runs = (slice(start, start + size) for start in range(0, users, size))
             run_tasks(search, runs, self._threads)
         return rows, scores
+
+
+@kernel
+def _fill_panels(vectors: np.ndarray, rows: np.ndarray, table: np.ndarray) -> None:
+    for panel in range(len(rows)):
+        for first in range(0, vectors.shape[1], 16):  # a cache line of each vector at a time
+            for place in range(PANEL):
+                row = u64(rows[panel, place])
+                for column in range(first, min(first + 16, vectors.shape[1])):
+                    table[panel, u64(column + 1), place] = vectors[row, u64(column)]
 
 
 def _panel_rows(biases: np.ndarray, norms: np.ndarray) -> np.ndarray:

@@ -11,17 +11,21 @@ from functools import partial
 import numpy as np
 
 from gpucf.data.ids import IdMap
-from gpucf.data.matrix import RatingMatrix, offsets_of
 from gpucf.data.ratings import Ratings
 from gpucf.data.splits import pair_fractions
 from gpucf.errors import DataError
 from gpucf.resources import require_memory
-from gpucf.serving.new_ratings import checked_pairs, values_to_learn
+from gpucf.serving.folding import learn, taken
+from gpucf.serving.new_ratings import (
+    checked_pairs,
+    note_unknown_items,
+    values_to_learn,
+    without_missing,
+)
 from gpucf.trained import seen
-from gpucf.trained.archive import Arrays
+from gpucf.trained.archive import Arrays, prefixed
 from gpucf.trained.model import TrainedModel
-from gpucf.trained.parameters import FoldIn
-from gpucf.trained.profile import Pairs, Side, other_side
+from gpucf.trained.profile import Pairs
 from gpucf.trained.seen import ItemLists, pair_keys
 from gpucf.trained.unknown_ids import NEWCOMERS
 from gpucf.trained.update_log import LEARNT, RATED_AGAIN, UpdateLog
@@ -32,9 +36,10 @@ MOST_ROUNDS = 8  # of new users who rate only new items, which only new users ha
 
 def updated(old: TrainedModel, ratings: Ratings, threads: int) -> TrainedModel:
     """A new model. The old one and its arrays stay as they are."""
+    ratings = without_missing(old, ratings)
     is_known = checked_pairs(old, ratings, NEWCOMERS).known
     values, repeated = values_to_learn(old, ratings), old.trained_on(ratings) & is_known
-    arrays = [*old.parameters.arrays(), *(old.seen or ())]
+    arrays = [*(array for one in old.learners for array in one.arrays()), *(old.seen or ())]
     arrays += old.update_log.to_arrays().values() if old.update_log else []
     cure = "Use a machine with more memory."
     require_memory(sum(array.nbytes for array in arrays), "Updating the model", cure)
@@ -47,6 +52,8 @@ def updated(old: TrainedModel, ratings: Ratings, threads: int) -> TrainedModel:
     new = _with_items(_with_users(old, users, old_users), items)
     pairs = _by_row(ratings, users, items, values)
     keys = pair_keys(pairs.users, pairs.items)
+    if old.seen is not None:
+        new = _with_seen(new, old_users, new_items, pairs)
 
     given = _log_for(old, new, old_users, new_items).with_ratings(keys, values, repeated)
     given, chosen = _rewind(new, given, pairs)
@@ -57,7 +64,7 @@ def updated(old: TrainedModel, ratings: Ratings, threads: int) -> TrainedModel:
 
     updated_users = np.zeros(len(users), np.uint8)
     if old.updated_users is not None:
-        updated_users = _taken(old.updated_users, old_users)
+        updated_users = taken(old.updated_users, old_users)
     updated_users[pairs.users] = 1
     new = dataclasses.replace(new, updated_users=updated_users)
     if old.seen is not None:
@@ -65,8 +72,7 @@ def updated(old: TrainedModel, ratings: Ratings, threads: int) -> TrainedModel:
         folded = old.folded or ItemLists.empty(len(old.users))
         new = dataclasses.replace(
             new,
-            seen=seen.merged(old.seen, old_users, new_items, np.sort(keys)),
-            folded=seen.merged(folded, old_users, new_items, held_out) if new.split else None,
+            folded=seen.merged(folded, old_users, new_items, held_out)[0] if new.split else None,
             update_log=given,
         )
     return _with_summary(new, old, repeated, ~is_used)
@@ -74,6 +80,7 @@ def updated(old: TrainedModel, ratings: Ratings, threads: int) -> TrainedModel:
 
 def visited(old: TrainedModel, ratings: Ratings, anonymous: bool, threads: int) -> TrainedModel:
     """A model of the users of `ratings` alone, after those ratings. Items stay as they are."""
+    ratings = without_missing(old, ratings)
     if anonymous:
         old_users, repeated = np.full(len(ratings.users), -1), np.zeros(len(ratings), bool)
     else:
@@ -83,9 +90,9 @@ def visited(old: TrainedModel, ratings: Ratings, anonymous: bool, threads: int) 
     new = dataclasses.replace(new, split=None, folded=None, update_log=None, updated_users=None)
     pairs = _by_row(ratings, new.users, new.items, values_to_learn(old, ratings))
     usable = (pairs.items >= 0) & (old.item_counts[pairs.items] > 0)
-    if unused := np.count_nonzero(~usable):
-        log.warning("%d of the %d ratings are of unknown items, so not used.", unused, len(usable))
-    keys = _keys(pairs, usable)
+    note_unknown_items(usable)
+    if old.seen is not None or (old_users < 0).all():
+        new = _with_seen(new, old_users, None, Pairs(*(part[usable] for part in pairs)))
     if old.update_log and not anonymous:
         given = _log_for(old, new, old_users, None).with_ratings(
             pair_keys(pairs.users, pairs.items)[usable], pairs.values[usable], repeated[usable]
@@ -94,16 +101,28 @@ def visited(old: TrainedModel, ratings: Ratings, anonymous: bool, threads: int) 
         np.subtract.at(new.user_counts, given.users[given.is_counted], 1)
         pairs = Pairs(given.users, given.items, given.values)
         usable, repeated = old.item_counts[pairs.items] > 0, given.flags & RATED_AGAIN > 0
-    _learn(old, new, "user", pairs, usable, repeated, threads)
-    if old.seen is None and (old_users >= 0).any():
-        return new
-    lists = seen.merged(old.seen or ItemLists.empty(0), old_users, None, keys)
-    return dataclasses.replace(new, seen=lists)
+    learn(old, new, "user", pairs, usable, repeated, threads)
+    return new
+
+
+def _with_seen(
+    model: TrainedModel, old_users: np.ndarray, new_items: np.ndarray | None, pairs: Pairs
+) -> TrainedModel:
+    """Brings the seen lists, which are still by the old rows, up to date."""
+    keys = pair_keys(pairs.users, pairs.items)
+    order, codes = np.argsort(keys, kind="stable"), None
+    if model.chooser:
+        old_codes = np.empty(0, np.uint8) if model.seen_codes is None else model.seen_codes
+        codes = old_codes, model.chooser.codes(pairs.values[order])
+    before = model.seen or ItemLists.empty(0)
+    lists, new_codes = seen.merged(before, old_users, new_items, keys[order], codes)
+    return dataclasses.replace(model, seen=lists, seen_codes=new_codes)
 
 
 def _user_arrays(model: TrainedModel) -> Arrays:
     """All that learning a user moves, but the count."""
-    return model.parameters.users.named("user") | {"baseline": model.baseline.users}
+    arrays = model.parameters.users.named("user") | {"baseline": model.baseline.users}
+    return arrays | prefixed("choices", model.choices.users.named("user") if model.choices else {})
 
 
 def _log_for(
@@ -146,9 +165,9 @@ def _learn_in_rounds(
     for _ in range(MOST_ROUNDS):
         # An item moves only while it is unknown. A user's rating of it then teaches the item.
         for_users = waiting & (item_counts[pairs.items] > 0)
-        _learn(model, model, "user", pairs, for_users, repeated, threads)
+        learn(model, model, "user", pairs, for_users, repeated, threads)
         for_items = waiting & ~for_users & (user_counts[pairs.users] > 0)
-        _learn(model, model, "item", pairs, for_items, repeated, threads)
+        learn(model, model, "item", pairs, for_items, repeated, threads)
         np.add.at(item_counts, pairs.items[for_users & ~repeated], 1)
         np.add.at(user_counts, pairs.users[for_items], 1)
         waiting &= ~(for_users | for_items)
@@ -165,90 +184,18 @@ def _held_out(model: TrainedModel, keys: np.ndarray) -> np.ndarray:
     return keys[pair_fractions(*hashes, model.split.seed) < model.split.test_size]
 
 
-def _keys(pairs: Pairs, chosen: np.ndarray) -> np.ndarray:
-    return np.sort(pair_keys(pairs.users[chosen], pairs.items[chosen]))
-
-
 def _by_row(ratings: Ratings, users: IdMap, items: IdMap, values: np.ndarray) -> Pairs:
     user_rows = users.lookup(ratings.users.column)[ratings.user_rows()]
     return Pairs(user_rows, items.lookup(ratings.items.column)[ratings.matrix.columns], values)
 
 
-def _taken(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    taken = array.take(rows, axis=0)
-    taken[rows < 0] = 0
-    return taken
-
-
 def _with_users(old: TrainedModel, users: IdMap, rows: np.ndarray) -> TrainedModel:
-    return dataclasses.replace(
-        old,
-        users=users,
-        user_counts=_taken(old.user_counts, rows),
-        baseline=dataclasses.replace(old.baseline, users=_taken(old.baseline.users, rows)),
-        parameters=dataclasses.replace(
-            old.parameters, users=old.parameters.users.map(partial(_taken, rows=rows))
-        ),
-    )
+    return dataclasses.replace(old.with_rows("user", partial(taken, rows=rows)), users=users)
 
 
 def _with_items(old: TrainedModel, items: IdMap) -> TrainedModel:
     rows = old.items.lookup(items.column)
-    return dataclasses.replace(
-        old,
-        items=items,
-        item_counts=_taken(old.item_counts, rows),
-        baseline=dataclasses.replace(old.baseline, items=_taken(old.baseline.items, rows)),
-        parameters=dataclasses.replace(
-            old.parameters, items=old.parameters.items.map(partial(_taken, rows=rows))
-        ),
-    )
-
-
-def _learn(
-    teacher: TrainedModel,
-    model: TrainedModel,
-    side: Side,
-    pairs: Pairs,
-    chosen: np.ndarray,
-    repeated: np.ndarray,
-    threads: int,
-) -> None:
-    """Move one side's rows of `model`, in place, by the `chosen` ratings.
-
-    `teacher` has the same other side, and all rows of this one.
-    """
-    if not chosen.any():
-        return
-    baseline, counts = model.baseline, model.counts(side)
-    biases, other_biases = baseline.of(side), baseline.of(other_side(side))
-    owners, others = pairs.users[chosen], pairs.items[chosen]
-    if side == "item":
-        owners, others = others, owners
-    shrinkage = baseline.shrinkage(side)
-    order = np.argsort(pair_keys(owners, others), kind="stable")
-    rows, added = np.unique(owners, return_counts=True)
-    values, offsets = pairs.values[chosen][order], offsets_of(added)
-    matrix = RatingMatrix(offsets, others[order].astype(np.uint32), values, len(other_biases))
-
-    # The old value of a pair that is rated again is not kept, so an average one is taken back.
-    kept = np.maximum(counts[rows] - np.add.reduceat(repeated[chosen][order], offsets[:-1]), 0)
-    residuals = values.astype(np.float64) - baseline.mean - other_biases[matrix.columns]
-    sums = biases[rows] * (counts[rows] + shrinkage) * kept / np.maximum(counts[rows], 1)
-    sums += np.add.reduceat(residuals, offsets[:-1])
-    new_biases = (sums / (kept + added + shrinkage)).astype(np.float32)
-
-    own = model.parameters.rows(side)
-    before = own.map(partial(_taken, rows=np.where(kept > 0, rows, -1)))
-    batch = FoldIn(side, matrix, before, kept, new_biases, model.options["seed"])
-    arrays = own.named(side)
-    for name, after in teacher.parameters.fold_in(batch, teacher, threads).named(side).items():
-        if not np.isfinite(after).all():
-            raise DataError(
-                f"The new ratings make {name} overflow, so the model is unchanged. Retrain instead."
-            )
-        arrays[name][rows] = after
-    biases[rows], counts[rows] = new_biases, kept + added
+    return dataclasses.replace(old.with_rows("item", partial(taken, rows=rows)), items=items)
 
 
 def _refuse_if_none_teach(used: np.ndarray) -> None:

@@ -1,15 +1,17 @@
 """A trained model of any algorithm, as one immutable value."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpucf.data.matrix import RatingMatrix
 from gpucf.data.ratings import Ratings
 from gpucf.data.splits import held_out_mask
-from gpucf.trained.parameters import Parameters
-from gpucf.trained.profile import DataProfile, rows_in
+from gpucf.trained.parameters import CONFIDENCES, ChoiceParameters, Parameters
+from gpucf.trained.profile import DataProfile, Side, rows_in
 from gpucf.trained.seen import ItemLists, holds
 from gpucf.trained.targets import Target
 from gpucf.trained.update_log import UpdateLog
@@ -38,8 +40,10 @@ class Split(NamedTuple):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TrainedModel(DataProfile):
     parameters: Parameters[Any]
+    choices: ChoiceParameters[Any] | None = None  # makes the lists of a model of values
     options: dict[str, Any]  # that shaped it, as they were given
     seen: ItemLists | None  # one list for each user
+    seen_codes: np.ndarray | None = None  # for `chooser`: the confidence of each seen item
     summary: dict[str, Any]  # what `train --json` prints
     history: list[Epoch] = field(default_factory=list)
     split: Split | None = None
@@ -51,6 +55,35 @@ class TrainedModel(DataProfile):
     @property
     def target(self) -> Target:
         return self.parameters.target
+
+    @property
+    def learners(self) -> list[Parameters[Any]]:
+        return [self.parameters, self.choices] if self.choices else [self.parameters]
+
+    @property
+    def chooser(self) -> ChoiceParameters[Any] | None:
+        """The parameters that rank, if they are a model of choices."""
+        last = self.learners[-1]
+        return last if isinstance(last, ChoiceParameters) else None
+
+    def with_rows(self, side: Side, convert: Callable[[np.ndarray], np.ndarray]) -> "TrainedModel":
+        """With `convert` applied to every array that has a row for each id of `side`."""
+        biases: Any = {f"{side}s": convert(self.baseline.of(side))}
+        counts: Any = {f"{side}_counts": convert(self.counts(side))}
+        return dataclasses.replace(
+            self,
+            baseline=dataclasses.replace(self.baseline, **biases),
+            parameters=self.parameters.with_rows(side, convert),
+            choices=self.choices and self.choices.with_rows(side, convert),
+            **counts,
+        )
+
+    def clicks_of(self, users: np.ndarray) -> RatingMatrix:
+        """All that these rows have seen, with confidences as values. An unknown item has none."""
+        assert self.seen is not None and self.seen_codes is not None
+        lists, codes = self.seen.take(users), self.seen.beside(self.seen_codes).take(users).items
+        confidences = CONFIDENCES[codes] * (self.item_counts[lists.items] > 0)
+        return RatingMatrix(*lists, confidences, len(self.items))
 
     def held_out(self, ratings: Ratings) -> np.ndarray:
         """Flags the ratings that lie on the held-out side of the split, if there was one."""
@@ -75,4 +108,4 @@ class TrainedModel(DataProfile):
 
     def without_seen(self) -> "TrainedModel":
         """Less all that says who rated what."""
-        return dataclasses.replace(self, seen=None, folded=None, update_log=None)
+        return dataclasses.replace(self, seen=None, seen_codes=None, folded=None, update_log=None)

@@ -14,6 +14,7 @@ from gpucf.data.matrix import ValueRange
 from gpucf.errors import ModelFileError
 from gpucf.io.outputs import PathLike
 from gpucf.trained.archive import HEADER, Arrays, prefixed, read_archive, under, write_together
+from gpucf.trained.liking import Liking
 from gpucf.trained.model import Epoch, Split, TrainedModel
 from gpucf.trained.origin import Origin
 from gpucf.trained.parameters import Stored
@@ -41,6 +42,8 @@ def to_file(model: TrainedModel) -> tuple[dict[str, Any], Arrays]:
         "details": stored.details,
         "history": [asdict(epoch) for epoch in model.history],
         "summary": model.summary,
+        "liking": model.liking and asdict(model.liking),
+        "missing": model.missing,
         "wild_ranges": model.wild_ranges,
         "latest_times": model.latest_times,
     }
@@ -52,8 +55,17 @@ def to_file(model: TrainedModel) -> tuple[dict[str, Any], Arrays]:
         **prefixed("users", stored.users),
         **prefixed("shared", stored.shared),
     }
+    if model.choices:
+        choices = model.choices.to_file()
+        header["choices"] = {"algorithm": model.choices.algorithm, "details": choices.details}
+        arrays |= prefixed("choices.users", choices.users)
+        arrays |= prefixed("choices.shared", choices.shared)
     if model.seen:
-        seen = model.seen.for_saving if isinstance(model.seen, SpreadSeen) else model.seen
+        seen: Any = model.seen
+        is_spread = isinstance(seen, SpreadSeen)
+        seen, codes = (seen.for_saving, seen.codes) if is_spread else (seen, model.seen_codes)
+        if codes is not None:
+            arrays["seen.codes"] = codes
         narrowest = np.uint16 if len(model.items) <= 1 << 16 else np.uint32
         items = seen.items.astype(narrowest, copy=False)
         arrays |= prefixed("seen", {"offsets": seen.offsets, "items": items})
@@ -78,7 +90,7 @@ def read_model(path: PathLike, seen: bool = True) -> TrainedModel:
     if folded and updated_users is None:
         updated_users = (np.diff(folded["offsets"]) > 0).astype(np.uint8)
     span = ValueRange(*header["span"])
-    stored = Stored(header["details"], under("users", arrays), under("shared", arrays))
+    liking, choices = header.get("liking"), header.get("choices")
     return TrainedModel(
         users=IdMap.from_arrays(under("user_ids", arrays)),
         items=IdMap.from_arrays(under("item_ids", arrays)),
@@ -87,7 +99,11 @@ def read_model(path: PathLike, seen: bool = True) -> TrainedModel:
         span=span,
         baseline=Biases(**header["baseline"] | under("baseline", arrays)),
         wild_ranges=[ValueRange(*ends) for ends in header.get("wild_ranges", [])],
-        parameters=parameters_class(header["algorithm"]).from_file(stored, span),
+        liking=liking and Liking(**liking),
+        missing=tuple(header.get("missing", ())),
+        parameters=_parameters(header, arrays, span),
+        choices=choices and _parameters(choices, under("choices", arrays), span),
+        seen_codes=lists.get("codes"),
         options=header["options"],
         seen=ItemLists(lists["offsets"], np.asarray(lists["items"], np.uint32)) if lists else None,
         summary=header["summary"],
@@ -98,6 +114,11 @@ def read_model(path: PathLike, seen: bool = True) -> TrainedModel:
         update_log=UpdateLog.from_arrays(log) if log else None,
         updated_users=updated_users,
     )
+
+
+def _parameters(header: dict[str, Any], arrays: Arrays, span: ValueRange) -> Any:
+    stored = Stored(header["details"], under("users", arrays), under("shared", arrays))
+    return parameters_class(header["algorithm"]).from_file(stored, span)
 
 
 def has_seen_lists(path: PathLike) -> bool:

@@ -14,6 +14,10 @@ from gpucf.trained.profile import Biases, DataProfile, Side
 from gpucf.trained.targets import Target
 
 RowsT = TypeVar("RowsT", bound="RowArrays")
+# A confidence is kept as a code of seven bits. Code 0 is no click, and the others are 7% apart.
+UNIT_CODE, CODES_PER_OCTAVE = 64, 10
+CONFIDENCES = np.exp2((np.arange(128) - UNIT_CODE) / CODES_PER_OCTAVE).astype(np.float32)
+CONFIDENCES[0] = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,6 +118,35 @@ class Parameters(ABC, Generic[RowsT]):
     def rows(self, side: Side) -> RowsT:
         return self.users if side == "user" else self.items
 
+    def with_rows(self, side: Side, convert: Callable[[np.ndarray], np.ndarray]) -> Self:
+        rows: Any = {f"{side}s": self.rows(side).map(convert)}
+        return dataclasses.replace(self, **rows)
+
     def arrays(self) -> list[np.ndarray]:
         stored = self.to_file()
         return [*stored.users.values(), *stored.shared.values()]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ChoiceParameters(Parameters[RowsT]):
+    """A model in which a user is the exact solution for the user's clicks and their confidences.
+
+    The values that `fold_in` gets are confidences.
+    """
+
+    @abstractmethod
+    def codes(self, values: np.ndarray) -> np.ndarray:
+        """The confidence of each value, as a uint8 place in `CONFIDENCES`."""
+
+    @abstractmethod
+    def visitor(self, items: np.ndarray, confidences: np.ndarray) -> np.ndarray:
+        """The [1, width] vector of someone with these clicks, on distinct uint32 rows."""
+
+    @abstractmethod
+    def reasons(
+        self, clicks: RatingMatrix, listed: np.ndarray, count: int, threads: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The clicked items that add most to each of the [users, length] `listed` items' scores.
+
+        Gives their rows and what they add, as [users, length, count], filled up with -1 and NaN.
+        """

@@ -9,6 +9,7 @@ from gpucf.data.ids import IdMap
 from gpucf.data.matrix import ValueRange
 from gpucf.data.ratings import Ratings
 from gpucf.lazy import cached_property
+from gpucf.trained.liking import Liking
 
 Side = Literal["user", "item"]
 SIDES: tuple[Side, Side] = "user", "item"
@@ -79,6 +80,8 @@ class DataProfile:
     item_counts: np.ndarray
     span: ValueRange
     baseline: Biases
+    liking: Liking | None = None  # a model of format 1 takes every rating as a click
+    missing: tuple[float, ...] = ()  # the codes for "not rated" that were dropped
     wild_ranges: list[ValueRange] = field(default_factory=list)  # of the values that were clamped
 
     def ids(self, side: Side) -> IdMap:

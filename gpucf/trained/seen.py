@@ -37,6 +37,10 @@ class ItemLists(NamedTuple):
         lengths = np.diff(self.offsets)
         return pair_keys(np.repeat(np.arange(len(lengths)), lengths), self.items)
 
+    def beside(self, values: np.ndarray) -> "ItemLists":
+        """Lists of the same shape, to `take` values that are aligned with `items`."""
+        return ItemLists(self.offsets, values)
+
     def take(self, rows: np.ndarray) -> "ItemLists":
         """The lists of `rows`, where -1 stands for an empty one."""
         starts = self.offsets[rows]
@@ -101,32 +105,44 @@ def without(lists: ItemLists, dropped: ItemLists) -> ItemLists:
 
 
 def merged(
-    lists: ItemLists, old_users: np.ndarray, new_items: np.ndarray | None, added: np.ndarray
-) -> ItemLists:
+    lists: ItemLists,
+    old_users: np.ndarray,
+    new_items: np.ndarray | None,
+    added: np.ndarray,
+    codes: tuple[np.ndarray, np.ndarray] | None = None,
+) -> tuple[ItemLists, np.ndarray | None]:
     """The lists of `old_users`, with item i renumbered to `new_items[i]`, and the `added` keys.
 
-    Those ascend, and are in the new numbers.
+    Those ascend, and are in the new numbers. `codes` are the bytes that go with the entries of
+    `lists` and with `added`, whose own win.
     """
     sizes = lengths(lists, old_users)
     items, filled = np.empty(sizes.sum() + len(added), np.uint32), 0
+    all_codes = np.empty(len(items) if codes else 0, np.uint8)
     for run in batches(sizes + 1):
         part = lists.take(old_users[run])
         if new_items is not None:
             part = ItemLists(part.offsets, new_items.take(part.items))
         first, last = np.searchsorted(added, [run.start << 32, run.stop << 32])
         keys = np.concatenate([part.keys(), added[first:last] - (run.start << 32)])
+        order = keys.argsort(kind="stable") if codes else None
         keys.sort(kind="stable")  # which merges ascending runs in linear time
-        keys = np.delete(keys, np.flatnonzero(keys[1:] == keys[:-1]))
+        repeats = np.flatnonzero(keys[1:] == keys[:-1])
+        keys = np.delete(keys, repeats)
         part = ItemLists.of_keys(keys, run.stop - run.start)
         sizes[run], items[filled : filled + len(keys)] = np.diff(part.offsets), part.items
+        if codes:
+            both = lists.beside(codes[0]).take(old_users[run]).items, codes[1][first:last]
+            all_codes[filled : filled + len(keys)] = np.delete(np.concatenate(both)[order], repeats)
         filled += len(keys)
-    return ItemLists(offsets_of(sizes), items[:filled])
+    return ItemLists(offsets_of(sizes), items[:filled]), all_codes[:filled] if codes else None
 
 
 class SpreadSeen:
     """Stands for seen lists that no rank holds whole, since they are as large as the ratings."""
 
-    def __init__(self, offsets: np.ndarray, items: Stream) -> None:
+    def __init__(self, offsets: np.ndarray, items: Stream, codes: Stream | None) -> None:
+        self.codes = codes
         self.stream, self.for_saving = items, ItemLists(offsets, cast(np.ndarray, items))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "SpreadSeen":

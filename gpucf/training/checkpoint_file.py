@@ -48,6 +48,14 @@ class CheckpointFile:
         with self._cleanup:
             yield
 
+    def unfinished_algorithm(self) -> str | None:
+        """Collective. That of the job which the file is waiting to continue."""
+        found = None
+        if self._comm.rank == 0 and Path(self.path).exists():
+            header = read_archive(self.path, KIND, wanted=lambda name: False)[0]
+            found = None if header.get("finished") else header["options"]["algorithm"]
+        return gather_values(self._comm, found)[0]
+
     def resume(
         self, options: dict[str, Any], marks: dict[str, Any], users: int, backend: Backend
     ) -> list[Run]:

@@ -1,7 +1,8 @@
 """The epoch driver: timing, history, stopping, divergence and checkpoints, for every algorithm."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -14,7 +15,7 @@ from gpucf.stopwatch import Stopwatch
 from gpucf.trained.model import Epoch
 
 PATIENCE = 4  # epochs
-LEAST_GAIN = 2e-4  # relative, over PATIENCE epochs
+LEAST_GAIN = 2e-4  # relative, over that many epochs
 
 
 class State(NamedTuple):
@@ -54,6 +55,7 @@ class Phase(NamedTuple):
     trainer: Trainer
     validation: Callable[[], Scores] | None = None  # steers: the best epoch is kept
     test: Callable[[], Scores] | None = None  # only recorded
+    patience: int = PATIENCE
 
 
 class Outcome(NamedTuple):
@@ -121,6 +123,16 @@ class Driver:
                 self._checkpoint(list)
         return Outcome(_kept(run.epochs), run.kept)
 
+    @contextmanager
+    def unrecorded(self, on_epoch: Callable[[Epoch], None]) -> Iterator[None]:
+        """For runs whose scores mean something else than those in the model's history."""
+        recorded = self.history, self.on_epoch
+        self.history, self.on_epoch = [], on_epoch
+        try:
+            yield
+        finally:
+            self.history, self.on_epoch = recorded
+
     def _continue(self, run: Run, prepare: Callable[[], Phase], limit: int, trial: bool) -> Run:
         name, epochs, to_host = run.name, run.epochs, self.backend.to_host
         with self.stopwatch.section("prepare"):
@@ -142,7 +154,7 @@ class Driver:
                     kept = trainer.state()
             self.history.append(epoch)
             self.on_epoch(epoch)
-            stalled = phase.validation and _stalled(epochs, trainer.warm_up)
+            stalled = phase.validation and _stalled(epochs, trainer.warm_up, phase.patience)
             if step.converged or stalled or number == limit:
                 break
             self._checkpoint(so_far)
@@ -165,7 +177,7 @@ class Driver:
             raise diverged(number)
         with self.stopwatch.section("evaluate"):
             validation, test = (
-                judge() if judge else {} for judge in (phase.validation, phase.test)
+                score() if score else {} for score in (phase.validation, phase.test)
             )
         if not all(map(math.isfinite, validation.values())):
             raise diverged(number)
@@ -187,9 +199,9 @@ def _kept(epochs: list[Epoch]) -> Epoch:
     return min(epochs, key=_badness) if epochs[-1].validation else epochs[-1]
 
 
-def _stalled(epochs: list[Epoch], warm_up: int) -> bool:
-    if len(epochs) <= PATIENCE or len(epochs) < warm_up:
+def _stalled(epochs: list[Epoch], warm_up: int, patience: int) -> bool:
+    if len(epochs) <= patience or len(epochs) < warm_up:
         return False
-    earlier = min(map(_badness, epochs[:-PATIENCE]))
-    gain = earlier - min(map(_badness, epochs[-PATIENCE:]))
+    earlier = min(map(_badness, epochs[:-patience]))
+    gain = earlier - min(map(_badness, epochs[-patience:]))
     return gain <= LEAST_GAIN * abs(earlier)

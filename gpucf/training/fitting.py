@@ -12,11 +12,13 @@ import numpy as np
 from gpucf.comm.team import gather_values
 from gpucf.data.fingerprint import fingerprint
 from gpucf.data.ratings import Ratings
+from gpucf.data.splits import held_out_mask
 from gpucf.errors import DataError
 from gpucf.evaluation.metrics import Scores
 from gpucf.evaluation.tuning import Attempt
 from gpucf.options.training import check_one_test
 from gpucf.serving.snapshot import Snapshot
+from gpucf.threads import run_slices
 from gpucf.trained.latest_times import latest_times
 from gpucf.trained.model import Epoch, Split, TrainedModel
 from gpucf.trained.origin import Origin
@@ -58,16 +60,21 @@ def fit(
         job, test = _load(session, inputs, driver, options.seed, test_size, warm_start)
         latest = latest_times(inputs.train, comm)
         fitted = options.plan(job)
+        model = _as_model(job, fitted, options)
+        if not model.target.is_ranking:
+            model = replace(model, choices=options.plan_choices(job))
+        codes = _seen_codes(job, model, inputs.train, test_size)
 
     origin = Origin(team=comm, is_partial=comm.rank > 0 and not inputs.wanted_everywhere, test=test)
     if checkpoint:
         with stopwatch.section("checkpoint"):
             origin = replace(origin, checkpoint=checkpoint.finish(driver.ended))
     with stopwatch.section("evaluate"):
-        scores = _score(job, fitted, options, job.test) if job.test is not None else ({}, {})
+        scores = _score(job, model, job.test) if job.test is not None else ({}, {})
     model = replace(
-        _as_model(job, fitted, options),
+        model,
         seen=ItemLists(inputs.train.matrix.offsets, inputs.train.matrix.columns),
+        seen_codes=codes,
         summary=_summary(job, fitted, comm.name, *scores),
         split=Split(test_size, options.seed) if test_size else None,
         latest_times=latest,
@@ -95,12 +102,9 @@ def tuning_attempt(
         changes: dict[str, Any], on_epoch: Callable[[Epoch], None]
     ) -> tuple[Scores, Parameters[Any]]:
         assert job.validation is not None
-        changed, driver = (
-            replace(options, **changes),
-            Driver(job.backend, session.stopwatch, on_epoch),
-        )
-        fitted = changed.plan(replace(job, driver=driver))
-        return _score(job, fitted, changed, job.validation)[0], fitted.parameters
+        changed = replace(options, **changes)
+        fitted = changed.plan(replace(job, driver=Driver(job.backend, session.stopwatch, on_epoch)))
+        return _score(job, _as_model(job, fitted, changed), job.validation)[0], fitted.parameters
 
     return attempt
 
@@ -155,10 +159,25 @@ def _as_model(job: Job, fitted: Fitted, options: Algorithm) -> TrainedModel:
     )
 
 
-def _score(job: Job, fitted: Fitted, options: Algorithm, ratings: Ratings) -> tuple[Scores, Scores]:
+def _seen_codes(
+    job: Job, model: TrainedModel, ratings: Ratings, test_size: float | None
+) -> np.ndarray | None:
+    """A pair that is held out is seen, but has no confidence."""
+    if not (chooser := model.chooser):
+        return None
+    values, codes = ratings.matrix.values, np.empty(len(ratings), np.uint8)
+    run_slices(
+        lambda run: np.copyto(codes[run], chooser.codes(values[run])), len(codes), job.threads
+    )
+    if test_size:
+        codes *= ~held_out_mask(ratings, test_size, job.seed, job.threads)
+    return codes
+
+
+def _score(job: Job, model: TrainedModel, ratings: Ratings) -> tuple[Scores, Scores]:
     """The finished model is scored as it will serve, and not by its trainer."""
-    snapshot = Snapshot(_as_model(job, fitted, options), job.backend.name, job.threads)
-    return job.evaluator(ratings, fitted.parameters.target).score(snapshot)
+    snapshot = Snapshot(model, job.backend.name, job.threads)
+    return job.evaluator(ratings, model.target).score(snapshot)
 
 
 def _data_marks(

@@ -11,7 +11,7 @@ from gpucf.data.ids import IdMap
 from gpucf.data.ratings import Ratings, check_is_ratings
 from gpucf.data.shards.ratings import shard_ratings
 from gpucf.data.shards.routing import Ownership, Shard
-from gpucf.errors import DataError
+from gpucf.errors import DataError, OptionError
 from gpucf.options.reading import ReadOptions
 from gpucf.trained.seen import ItemLists
 from gpucf.training.session import Session
@@ -32,12 +32,15 @@ class Inputs:
 
 
 def gather_inputs(
-    session: Session, ratings: Any, validation: Any, test: Any, options: ReadOptions
+    session: Session, ratings: Any, validation: Any, test: Any, options: ReadOptions | None
 ) -> Inputs:
     """Collective. Each is `Ratings` (see `shard_ratings`), a frame, or files that every rank names.
 
     It also settles the session's device, which starts meanwhile.
     """
+    options = options or ReadOptions()
+    if not isinstance(options, ReadOptions):
+        raise OptionError(f"read_options must be a gpucf.ReadOptions, not {options!r}.")
     session.placement.anticipate(_likely_count(ratings))
     inputs = _gather(session, ratings, validation, test, options)
     with session.stopwatch.section("compile"):

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,9 +14,10 @@ from gpucf.device.cuda.self_check import SelfCheck
 from gpucf.device.protocol import Backend
 from gpucf.errors import DataError
 from gpucf.evaluation.evaluator import Evaluator, Lister, Predictor, ndcg_first
+from gpucf.options.serving import DEFAULT_LENGTH
 from gpucf.options.training import TrainingOptions
 from gpucf.trained.model import TrainedModel
-from gpucf.trained.parameters import Parameters
+from gpucf.trained.parameters import ChoiceParameters, Parameters
 from gpucf.trained.profile import SIDES
 from gpucf.trained.targets import CLICKS, Target
 from gpucf.training.driver import Driver, Phase, Trainer
@@ -26,7 +27,7 @@ SLICE_SALT = 0x5EED5EED5EED5EED
 SLICE_SHARE = 0.1
 LEAST_SLICE, MOST_SLICE = 50, 300_000  # ratings
 # Ranking a sample of users is cheaper than an epoch: a click trained costs this many items ranked.
-ITEMS_PER_CLICK, LEAST_SAMPLE, MOST_SAMPLE = 8, 500, 20_000
+ITEMS_PER_CLICK, LEAST_SAMPLE = 8, 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +58,11 @@ class Job:
 
     def evaluator(self, ratings: Ratings, target: Target) -> Evaluator:
         """Collective. Held-out ratings that cannot be scored are refused now."""
-        evaluator = Evaluator(ratings, self.data, target, self.data.seen, self.backend, self.comm)
-        if target.is_ranking and not self._rankable_users(evaluator):
+        data, relevant = self.data, self.data.liking.is_click(ratings.matrix.values)
+        evaluator = Evaluator(
+            ratings, data, target, data.seen, self.backend, self.comm, relevant=relevant
+        )
+        if target.is_ranking and not evaluator.rankable_users:
             raise DataError(
                 "No user has both training and held-out clicks, so no ranking can be scored. "
                 "Hold out none, and give epochs (--epochs)."
@@ -71,9 +75,11 @@ class Job:
         """Collective. Each epoch is scored by its predictions."""
         validation = None if self.validation is None else self.evaluator(self.validation, target)
         scorers = [partial(one.errors_of, predict) if one else None for one in (validation, test)]
-        return Phase(trainer, *scorers)
+        return Phase(trainer, scorers[0], scorers[1])
 
-    def ranking_phase(self, trainer: Trainer, make_lister: Callable[[], Lister]) -> Phase:
+    def ranking_phase(
+        self, trainer: Trainer, make_lister: Callable[[], Lister], least_users: int = LEAST_SAMPLE, n: int = DEFAULT_LENGTH
+    ) -> Phase:
         """Collective. Each epoch is scored by the lists of as many users as it can afford.
 
         Only the finished model is scored on the test ratings.
@@ -81,13 +87,10 @@ class Job:
         if self.validation is None:
             return Phase(trainer)
         evaluator = self.evaluator(self.validation, CLICKS)
+        evaluator.n = n
         affordable = ITEMS_PER_CLICK * self.data.count / len(self.data.item_counts)
-        share = min(max(affordable, LEAST_SAMPLE), MOST_SAMPLE) / self._rankable_users(evaluator)
-        sample = (evaluator.activity > 0) & (self.validation.users.hashes() / 2.0**64 < share)
+        sample = evaluator.sample(max(affordable, least_users))
         return Phase(trainer, lambda: ndcg_first(evaluator.ranking([make_lister()], sample)[0]))
-
-    def _rankable_users(self, evaluator: Evaluator) -> float:
-        return self.total(int(np.count_nonzero(evaluator.wanted[evaluator.activity > 0])))[0]
 
     def can_spare_a_slice(self, target: Target) -> bool:
         """Collective. A user is ranked only with clicks on both sides, so one does not count."""
@@ -102,7 +105,26 @@ class Job:
         # A test split goes by the job's own seed, and would leave such a slice empty.
         rest, aside = self.data.ratings.split(share, self.seed ^ SLICE_SALT, threads=self.threads)
         data = load_training_data(rest, self.backend, self.comm, is_clamped=True)
+        data = replace(data, liking=self.data.liking)
         return replace(self, data=data, validation=aside, test=None)
+
+    def require_clicks(self, count: float) -> None:
+        if not count:
+            raise DataError(
+                f"Every value is {self.data.liking.cutoff:g} or less, so none is a click. Leave "
+                "the values out (--columns USER,ITEM), or name the right column."
+            )
+
+    def of_clicks(self) -> "Job":
+        """Collective. This job without the training ratings that are dislikes, or no clicks."""
+        data = self.data
+        if data.span.low > data.liking.cutoff:
+            return self
+        is_click = data.liking.is_click(data.ratings.matrix.values)
+        self.require_clicks(self.total(int(np.count_nonzero(is_click)))[0])
+        clicks = data.ratings.select(is_click, threads=self.threads)
+        loaded = load_training_data(clicks, self.backend, self.comm, is_clamped=True)
+        return replace(self, data=replace(loaded, liking=data.liking, span=data.span))
 
 
 class Fitted(NamedTuple):
@@ -114,8 +136,6 @@ class Fitted(NamedTuple):
 class Algorithm(TrainingOptions, ABC):
     """Options that know how to train."""
 
-    algorithm: ClassVar[str]
-
     @abstractmethod
     def plan(self, job: Job) -> Fitted:
         """Collective. All runs of one training, through `job.driver`."""
@@ -123,3 +143,7 @@ class Algorithm(TrainingOptions, ABC):
     def self_checks(self, clicks: bool) -> list[SelfCheck]:
         """What a GPU must pass before `plan` runs on it. With `clicks`, all ratings are equal."""
         return []
+
+    def plan_choices(self, job: Job) -> ChoiceParameters[Any] | None:
+        """Collective. What makes the lists, if `plan` has given a model of values."""
+        return None

@@ -24,19 +24,19 @@ def join(own: TrainedModel, inputs: Inputs, comm: Team) -> TrainedModel:
 
     is_whole = inputs.wanted_everywhere or comm.rank == 0
     if is_whole:
-        arrays = own.parameters.users.named("user").values()
+        arrays = [array for one in own.learners for array in one.users.named("user").values()]
         row_bytes = sum(array.itemsize * math.prod(array.shape[1:]) for array in arrays)
         cure = "Use fewer factors (--factors), or fewer ranks on each host."
         require_memory(len(users) * row_bytes, f"The model of {len(users):,} users", cure)
+    codes = None if own.seen_codes is None else Stream.of(own.seen_codes, comm)
     if seen is None:
         assert own.seen is not None
         offsets = offsets_of(whole(np.diff(own.seen.offsets)))
-        seen = cast(ItemLists, SpreadSeen(offsets, Stream.of(own.seen.items, comm)))
+        seen = cast(ItemLists, SpreadSeen(offsets, Stream.of(own.seen.items, comm), codes))
+        codes = None
     return replace(
-        own,
+        own.with_rows("user", whole),
         users=users if is_whole else own.users,
-        user_counts=whole(own.user_counts),
-        baseline=replace(own.baseline, users=whole(own.baseline.users)),
         seen=seen,
-        parameters=replace(own.parameters, users=own.parameters.users.map(whole)),
+        seen_codes=codes.collect(everywhere=True) if codes else None,
     )

@@ -80,7 +80,7 @@ class Placement:
         )
         wishes = gather_values(comm, self._wants_gpu(ratings, threads))
         if all(wishes):
-            self.backend = self._agree_on_gpu(_are_clicks(values, comm)) or self.backend
+            self.backend = self._agree_on_gpu(are_clicks(values, comm)) or self.backend
         elif self._options.device.startswith("cuda"):
             raise SetupError(
                 f"Rank {wishes.index(False)} is to train on the CPU, and rank {comm.rank} on a "
@@ -132,7 +132,7 @@ class Placement:
         return None
 
 
-def _are_clicks(values: np.ndarray, comm: Team) -> bool:
+def are_clicks(values: np.ndarray, comm: Team) -> bool:
     """Collective. Whether all ratings are equal. The first few nearly always show otherwise."""
     if len(values) and np.ptp(values[:1000]):
         values = values[:1000]

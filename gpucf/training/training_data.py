@@ -1,6 +1,6 @@
 """A rank's ratings on its device, with the statistics that every algorithm starts from."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from gpucf.data.ratings import Ratings
 from gpucf.data.wild_values import clamp_wild, may_be_wild
 from gpucf.device.protocol import Backend
 from gpucf.errors import DataError
+from gpucf.trained.liking import Liking
 from gpucf.trained.profile import DataProfile
 from gpucf.trained.seen import ItemLists
 from gpucf.training.biases import fit_biases
@@ -21,6 +22,7 @@ LARGEST_VALUE = 1e15  # leaves float32 room for squares
 class TrainingData(DataProfile):
     """Users are this rank's own. Items, and every number, cover all ranks."""
 
+    liking: Liking = field()
     ratings: Ratings
     matrix: RatingMatrix  # on the device
     count: int
@@ -63,6 +65,8 @@ def load_training_data(
         item_counts=item_counts,
         span=span,
         baseline=fit_biases(backend, comm, matrix, user_counts, item_counts, mean),
+        liking=Liking.of(span, mean, deviation, ratings.has_counts),
+        missing=ratings.missing,
         ratings=ratings,
         matrix=matrix,
         count=count,

@@ -8,10 +8,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gpucf.als.cpu import passes as cpu_passes
-from gpucf.als.cpu.passes import CpuAlsKernels, make_workspace
+from gpucf.als.cpu.passes import CpuAlsKernels
 from gpucf.als.cuda import passes as cuda_passes
 from gpucf.als.cuda.passes import CudaAlsKernels
-from gpucf.als.kernels import Problem
+from gpucf.als.kernels import Problem, make_workspace
 from gpucf.device.cpu.backend import CpuBackend
 from gpucf.errors import TooLargeError
 from tests.als import reference

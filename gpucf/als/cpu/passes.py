@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from gpucf.als.cpu.solver import solver_kernel
-from gpucf.als.kernels import ClickMatrix, Problem, Workspace
+from gpucf.als.kernels import ClickMatrix, Problem, Workspace, make_workspace
 from gpucf.data.arrays import frozen
 from gpucf.data.matrix import balanced_cuts, offsets_of
 from gpucf.jit.compiler import kernel
@@ -86,11 +86,6 @@ class CpuSolver:
             count = min(count, len(work) // self._tile)
         count = (count // self._threads + 1) * self._threads
         return list(pairwise((rows.start + np.unique(balanced_cuts(work, count))).tolist()))
-
-
-def make_workspace(zeros: Zeros, rows: int, width: int) -> Workspace:
-    table = rows, width
-    return Workspace(zeros(table), zeros((rows,)), zeros(table), zeros(table), zeros((rows,)))
 
 
 class CpuAlsKernels:

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpucf.als.cpu.passes import make_workspace
-from gpucf.als.kernels import ClickMatrix, Problem, Workspace
+from gpucf.als.kernels import ClickMatrix, Problem, Workspace, make_workspace
 from gpucf.data.matrix import offsets_of
 from gpucf.device.cuda.backend import CudaBackend, Kernel
 from gpucf.errors import TooLargeError

@@ -5,15 +5,21 @@ from functools import partial
 import numpy as np
 
 from gpucf.als.cuda.passes import CudaAlsKernels, CudaSolver
-from gpucf.als.kernels import TINY, ClickMatrix, Problem
+from gpucf.als.kernels import TINY, ClickMatrix, Problem, padded_width
 from gpucf.device.cuda.backend import CudaBackend
 from gpucf.device.cuda.planted import ITEM_KINDS, USER_KINDS, planted_matrix
 from gpucf.device.cuda.self_check import SelfCheck, expect
+from gpucf.serving.top_check import TOP_CHECK
 
 ROW_LENGTH, CHUNK_CLICKS = 40, 48  # so that most users are short, and most items long
-STEPS = 2
+STEPS, LIKELY_WIDTH = 2, 128
 PERIOD = 11  # a vector's columns repeat, so that the known answer costs the same at any width
 CONFIDENCES = np.arange(256, dtype=np.float32) / 8
+
+
+def checks_for(factors: int | None) -> list[SelfCheck]:
+    """Before the data has chosen a width, a likely one shows whether the card works."""
+    return [als_check(padded_width(factors or LIKELY_WIDTH)), TOP_CHECK]
 
 
 def als_check(width: int) -> SelfCheck:

@@ -1,0 +1,171 @@
+"""What ALS learns: its scores, its exact fold-in, its explanations and its form in the file."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+
+from gpucf.als.confidence import Confidence
+from gpucf.als.exact import SPARE_ROWS, Systems, find_reasons, fit_rows
+from gpucf.als.weights import SideRule
+from gpucf.data.arrays import frozen
+from gpucf.data.matrix import RatingMatrix, ValueRange, balanced_cuts
+from gpucf.device.cpu.products import pair_products
+from gpucf.lazy import cached_property
+from gpucf.threads import run_tasks
+from gpucf.trained.liking import Liking
+from gpucf.trained.parameters import Bilinear, ChoiceParameters, FoldIn, RowArrays, Stored
+from gpucf.trained.profile import SIDES, Biases, DataProfile, Side, other_side
+from gpucf.trained.targets import CLICKS, Target
+
+POPULARITY = 1e-6  # the bias of an item of the mean mass
+TASK_CLICKS = 1 << 13
+_NO_COUPLING = np.zeros((0, 0), np.float32)
+
+
+def popularity(masses: np.ndarray, rule: SideRule) -> np.ndarray:
+    """The items' biases, which order the list of someone who has liked nothing yet."""
+    return masses * np.float32(POPULARITY / rule.mean_mass)
+
+
+@dataclass(frozen=True, eq=False)
+class Vectors(RowArrays):
+    factors: np.ndarray  # float32 [rows, factors]
+    masses: np.ndarray  # float32 [rows]: the sum of a row's confidences
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ALSParameters(ChoiceParameters[Vectors]):
+    """The Gram matrices are weighted as in `gpucf.als.weights`, and stay as training left them."""
+
+    algorithm = "als"
+    confidence: Confidence
+    regularization: float
+    unclicked_weight: float
+    user_rule: SideRule
+    item_rule: SideRule
+    user_gram: np.ndarray  # float32 [factors, factors]
+    item_gram: np.ndarray  # float32 [factors]: the factors are turned to make it diagonal
+
+    @property
+    def target(self) -> Target:
+        return CLICKS
+
+    def _biases(self, items: np.ndarray | slice) -> np.ndarray:
+        return popularity(self.items.masses[items], self.item_rule)
+
+    def predict(self, user_rows: np.ndarray, item_rows: np.ndarray, threads: int) -> np.ndarray:
+        factors = self.users.factors, self.items.factors
+        return pair_products(*factors, user_rows, item_rows, threads) + self._biases(item_rows)
+
+    def predict_unknown(
+        self, baseline: Biases, user_rows: np.ndarray, item_rows: np.ndarray
+    ) -> np.ndarray:
+        return self._biases(item_rows) * (item_rows >= 0)
+
+    def bilinear(self, threads: int) -> Bilinear:
+        biases = np.zeros(len(self.users.masses), np.float32), self._biases(slice(None))
+        return Bilinear(self.users.factors, self.items.factors, *biases, lambda scores: scores)
+
+    def codes(self, values: np.ndarray) -> np.ndarray:
+        return self.confidence.codes(values)
+
+    def visitor(self, items: np.ndarray, confidences: np.ndarray) -> np.ndarray:
+        clicks = RatingMatrix(np.array([0, len(items)]), items, confidences, 0)
+        systems = self._systems("user", clicks)
+        vector = np.zeros_like(systems.diagonals)
+        fit_rows(systems, 0, 1, vector, self._spare())
+        return vector
+
+    def fold_in(self, batch: FoldIn[Vectors], profile: DataProfile, threads: int) -> Vectors:
+        systems, rows = self._systems(batch.side, batch.matrix), batch.rows
+        vectors = np.zeros_like(rows.factors)
+        if batch.side == "user" and rows.masses.any():
+            # Earlier clicks that are not given count as so many typical ones.
+            weight, squares = self._typical_click
+            held = rows.masses[:, None] * (
+                self.regularization * self.user_rule.slope * weight + squares
+            )
+            systems.diagonals[...] += held
+            vectors += systems.diagonals * rows.factors
+        self._each(systems, lambda *run: fit_rows(systems, *run, vectors, self._spare()), threads)
+        return Vectors(vectors, rows.masses + _row_sums(batch.matrix, batch.matrix.values))
+
+    def reasons(
+        self, clicks: RatingMatrix, listed: np.ndarray, count: int, threads: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        systems, shape = self._systems("user", clicks), (*listed.shape, count)
+        found = np.full(shape, -1, np.int32), np.zeros(shape, np.float32)
+        listed = frozen(listed, np.int32)
+        self._each(
+            systems,
+            lambda *run: find_reasons(systems, *run, listed, *found, self._spare()),
+            threads,
+        )
+        found[1][found[0] < 0] = np.nan
+        return found
+
+    @cached_property
+    def _typical_click(self) -> tuple[float, np.ndarray]:
+        """The mean, over clicks, of the item's weight, and of that times its factors squared."""
+        masses, factors = self.items.masses, self.items.factors
+        shares = masses * self.item_rule.weights(masses) / masses.sum()
+        return shares.sum(), np.einsum("i,ij,ij->j", shares, factors, factors)
+
+    def _systems(self, side: Side, clicks: RatingMatrix) -> Systems:
+        others, gram, coupling = self.rows(other_side(side)), self.item_gram, _NO_COUPLING
+        own_rule, other_rule = self.user_rule, self.item_rule
+        if side == "item":
+            own_rule, other_rule, gram = other_rule, own_rule, self.user_gram.diagonal()
+            coupling = self.user_gram - np.diag(gram)
+        weights = clicks.values * other_rule.weights(others.masses[clicks.columns])
+        penalties = self.regularization * own_rule.penalties(_row_sums(clicks, weights))
+        lists = frozen(clicks.offsets), frozen(clicks.columns, np.uint32), weights
+        return Systems(
+            *lists, frozen(others.factors.reshape(-1)), gram + penalties[:, None], coupling
+        )
+
+    def _spare(self) -> np.ndarray:
+        return np.empty((SPARE_ROWS, len(self.item_gram)), np.float32)
+
+    @staticmethod
+    def _each(systems: Systems, work: Callable[[int, int], None], threads: int) -> None:
+        cuts = balanced_cuts(systems.offsets, len(systems.columns) // TASK_CLICKS + 1).tolist()
+        run_tasks(lambda run: work(*run), pairwise(cuts), threads)
+
+    def to_file(self) -> Stored:
+        names = "regularization", "unclicked_weight", "user_rule", "item_rule"
+        details = {name: getattr(self, name) for name in names}
+        details["confidence"] = asdict(self.confidence)
+        grams = {"user_gram": self.user_gram, "item_gram": self.item_gram}
+        return Stored(details, self.users.named("user"), self.items.named("item") | grams)
+
+    @classmethod
+    def from_file(cls, stored: Stored, span: ValueRange) -> Self:
+        details, confidence = stored.details, stored.details["confidence"]
+        users, items = map(Vectors.from_named, SIDES, (stored.users, stored.shared))
+        return cls(
+            users=users,
+            items=items,
+            span=span,
+            confidence=Confidence(**confidence | {"liking": Liking(**confidence["liking"])}),
+            regularization=details["regularization"],
+            unclicked_weight=details["unclicked_weight"],
+            user_rule=SideRule(*details["user_rule"]),
+            item_rule=SideRule(*details["item_rule"]),
+            user_gram=stored.shared["user_gram"],
+            item_gram=stored.shared["item_gram"],
+        )
+
+    def chosen_options(self) -> dict[str, float]:
+        return {
+            "factors": len(self.item_gram),
+            "regularization": self.regularization,
+            "unclicked_weight": self.unclicked_weight,
+        }
+
+
+def _row_sums(clicks: RatingMatrix, values: np.ndarray) -> np.ndarray:
+    return np.bincount(clicks.user_rows(), values, clicks.user_count).astype(np.float32)

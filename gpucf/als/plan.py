@@ -1,0 +1,157 @@
+"""An ALS run: settle the width, find the penalty while training, then learn every click."""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from gpucf.als.confidence import Confidence
+from gpucf.als.kernels import AlsKernels, ClickMatrix, Solver, padded_width
+from gpucf.als.options import ALSOptions
+from gpucf.als.parameters import ALSParameters, Vectors
+from gpucf.als.trainer import AlsTrainer, make_kernels
+from gpucf.als.weights import SideRule
+from gpucf.als.width import Budget, Size, choose_width
+from gpucf.lazy import cached_property
+from gpucf.threads import run_slices
+from gpucf.trained.parameters import CONFIDENCES
+from gpucf.training.driver import Outcome, Phase, State
+from gpucf.training.job import Fitted, Job
+from gpucf.training.user_slice import user_slice
+
+log = logging.getLogger("gpucf")
+HELD_OUT = 128  # added to the code of a click in the slice
+GROWTH = 1.2  # of the penalty, in each sweep of the search
+FIRST_SHARE = 0.5  # of the guessed penalty, for the first two sweeps
+MOST_GUESSED = 0.05
+MOST_SWEEPS, BLIND_SWEEPS, WARM_SWEEPS, LAST_SWEEPS = 30, 8, 3, 2
+JUDGES, DEPTH = 2000, 50  # the users whose lists steer; longer lists have less noise
+CHEAP_WORK = 1e10  # of a sweep; below it, waiting out the noise costs little
+
+
+class Plan:
+    def __init__(self, options: ALSOptions, job: Job, name: str, budget: Budget) -> None:
+        """Collective. Runs are called `name`. `job.warm_start` is used if it has choices."""
+        self._options, self._job, self._name = options, job, name
+        old = job.warm_start and job.warm_start.chooser
+        self._old = old if isinstance(old, ALSParameters) else None
+        self._confidence = confidence = Confidence.of(job)
+        values = job.data.ratings.matrix.values
+        self._codes = codes = np.empty(len(values), np.uint8)
+
+        def encode(run: slice) -> int:
+            codes[run] = confidence.codes(values[run])
+            return int(np.count_nonzero(codes[run]))
+
+        own_clicks = sum(run_slices(encode, len(codes), job.threads))
+        own_users = int(np.count_nonzero(job.data.user_counts))
+        self._clicks, users = job.total(own_clicks, own_users)
+        job.require_clicks(self._clicks)
+        items = int(np.count_nonzero(job.data.item_counts))
+        inherited = self._old.items.factors.shape[1] if self._old else None
+        size = Size(int(users), items, int(self._clicks))
+        self._factors = choose_width(job, options.factors, inherited, size, budget)
+        self._is_cheap = size.work(self._factors) < CHEAP_WORK
+        self._usual_unclicked = 3 * math.sqrt(users * items / self._clicks)
+        usual = self._old.unclicked_weight if self._old else self._usual_unclicked
+        self._unclicked = options.unclicked_weight or usual
+
+    def fit(self) -> Fitted:
+        job, epochs, penalty = self._job, self._options.epochs, self._options.regularization
+        if penalty is None and self._old:
+            penalty = self._old.regularization
+        fixed = self._guessed_penalty() if penalty is None else penalty
+
+        def rising(epoch: int) -> float:
+            if penalty is not None:
+                return penalty
+            return FIRST_SHARE * fixed * GROWTH ** max(epoch - 2, 0)
+
+        if job.validation is not None:
+            outcome = self._run(self._name, job, rising, epochs or MOST_SWEEPS)
+        elif epochs or self._old or not (aside := user_slice(job, self._codes > 0, JUDGES)):
+            sweeps = epochs or (WARM_SWEEPS if self._old else BLIND_SWEEPS)
+            outcome = self._run(self._name, job, lambda epoch: fixed, sweeps)
+        else:
+            self._codes[aside.places] += HELD_OUT
+            title = "trial" if self._name == "train" else f"{self._name} trial"
+            trial = self._run(title, replace(job, validation=aside.ratings), rising, MOST_SWEEPS)
+            best, state = trial.kept.train["penalty"], trial.state
+            if penalty is None and trial.kept.number > 2:
+                best /= GROWTH  # the factors lag behind a penalty that rises
+            sweeps = LAST_SWEEPS if self._is_cheap else 1
+            outcome = self._run(self._name, job, lambda epoch: best, sweeps, state)
+            return Fitted(self._parameters(outcome), trial.kept.number + sweeps)
+        return Fitted(self._parameters(outcome), outcome.kept.number)
+
+    def _guessed_penalty(self) -> float:
+        """Less for more clicks, for clicks on more items, and if unclicked cells weigh more."""
+        counts = self._job.data.item_counts.astype(np.float64)
+        items_in_effect = counts.sum() ** 2 / np.square(counts).sum()
+        guess = 12 / self._clicks**0.4 / items_in_effect**0.35
+        gain = ((1 + self._usual_unclicked) / (1 + self._unclicked)) ** 0.7
+        return float(min(guess * gain, MOST_GUESSED))
+
+    @cached_property
+    def _device(self) -> tuple[AlsKernels, tuple[Solver, Solver]]:
+        """Made once for all runs, and not at all if a checkpoint has their results."""
+        width, matrix = padded_width(self._factors), self._job.data.ratings.matrix
+        kernels = make_kernels(self._job.backend, width)
+        clicks = ClickMatrix(matrix.offsets, matrix.columns, self._codes)
+        return kernels, kernels.solvers(clicks, matrix.item_count, width)
+
+    def _run(
+        self,
+        name: str,
+        job: Job,
+        penalty: Callable[[int], float],
+        limit: int,
+        start: State | None = None,
+    ) -> Outcome:
+        """The slice is learnt by a run that has a `start`."""
+
+        def prepare() -> Phase:
+            table = np.concatenate([CONFIDENCES, CONFIDENCES * np.float32(start is not None)])
+            trainer = AlsTrainer(job, *self._device, table, self._factors, self._unclicked, penalty)
+            if start or self._old:
+                trainer.restore((start or self._inherited()).map(job.backend.to_device))
+                trainer.users_are_stale = not start
+            else:
+                trainer.start_at_random()
+            for arrays in start or ():
+                arrays.clear()  # to free them
+            phase = job.ranking_phase(trainer, trainer.lister, JUDGES, DEPTH)
+            return phase._replace(patience=3 if self._is_cheap else 1)
+
+        return job.driver.run(name, prepare, limit)
+
+    def _inherited(self) -> State:
+        """New rows start at 0."""
+        assert self._old
+        sides = []
+        for old, rows in zip((self._old.users, self._old.items), self._job.warm_start_rows()):  # noqa: B905
+            vectors = old.factors[rows]
+            vectors[rows < 0] = 0
+            sides.append({"vectors": vectors, "scales": np.ones(len(rows), np.float32)})
+        return State(*sides)
+
+    def _parameters(self, outcome: Outcome) -> ALSParameters:
+        shared, penalty = outcome.state.shared, outcome.kept.train["penalty"]
+        for arrays in outcome.state:
+            arrays["vectors"] /= arrays["scales"][:, None]
+        users, items = (Vectors(arrays["vectors"], arrays["masses"]) for arrays in outcome.state)
+        user_rule, item_rule = (SideRule(*rule) for rule in shared["rules"].tolist())
+        return ALSParameters(
+            users=users,
+            items=items,
+            span=self._job.data.span,
+            confidence=self._confidence,
+            regularization=penalty,
+            unclicked_weight=self._unclicked,
+            user_rule=user_rule,
+            item_rule=item_rule,
+            user_gram=shared["user_gram"].astype(np.float32),
+            item_gram=shared["item_gram"].astype(np.float32),
+        )

@@ -1,0 +1,31 @@
+"""Which options go with which algorithm."""
+
+from collections.abc import Collection
+from typing import Any
+
+from gpucf.algorithms import ALGORITHMS, options_class
+from gpucf.errors import OptionError
+from gpucf.options.declare import declared, flag
+
+AUTO, FOR_CLICKS, FOR_VALUES = "auto", "als", "fpsgd"
+
+
+def option_names(algorithm: str) -> set[str]:
+    return {field.name for field in declared(options_class(algorithm))}
+
+
+def may_be_for_clicks(given: Collection[str]) -> bool:
+    """`regularization` has another scale in each algorithm, and is FPSGD's unless ALS is named."""
+    return option_names(FOR_CLICKS).issuperset(given) and "regularization" not in given
+
+
+def check_options(algorithm: str, given: dict[str, Any]) -> None:
+    for stray in sorted(given.keys() - option_names(algorithm)):
+        owner = next((name for name in ALGORITHMS if stray in option_names(name)), None)
+        if owner is None:
+            raise OptionError(f"{stray} is not an option of any algorithm.")
+        raise OptionError(
+            f"{flag(stray if given[stray] is not False else 'no_' + stray)} is an option of "
+            f"{owner}, not of {algorithm}. Leave it out, or add --algorithm {owner}."
+        )
+    options_class(algorithm)(**given)
