@@ -13,16 +13,22 @@ KINDS = {
         user_clusters=6, item_clusters=6, divergence="i-divergence", device="cpu"
     ),
     "clicks": lambda: gpucf.FPSGD(factors=FACTORS, epochs=40, device="cpu"),
+    "als": lambda: gpucf.ALS(factors=FACTORS, device="cpu"),
 }
 RATED = ["fpsgd", "coclustering", "i-divergence"]
 
 
 def triples(kind="fpsgd"):
     """Users 0 to 299 and items 0 to 119, so that the two ranges partly overlap."""
-    users, items, values = planted_triples(density=0.6 if kind == "clicks" else 0.3)
-    if kind == "clicks":
+    users, items, values = planted_triples(density=0.6 if kind not in RATED else 0.3)
+    if kind not in RATED:
         return users[values > 3.6], items[values > 3.6]
     return users, items, values.clip(0.5, 6)
+
+
+def new_ratings(kind, users, items, values):
+    """A model of clicks takes no ratings."""
+    return gpucf.Ratings.from_arrays(users, items, values if kind in RATED else None)
 
 
 def ratings_of(kind="fpsgd"):

@@ -63,7 +63,8 @@ class ALSParameters(ChoiceParameters[Vectors]):
     def predict_unknown(
         self, baseline: Biases, user_rows: np.ndarray, item_rows: np.ndarray
     ) -> np.ndarray:
-        return self._biases(item_rows) * (item_rows >= 0)
+        masses = self.items.masses
+        return masses[item_rows] / masses.max() * (item_rows >= 0)
 
     def bilinear(self, threads: int) -> Bilinear:
         biases = np.zeros(len(self.users.masses), np.float32), self._biases(slice(None))

@@ -12,7 +12,7 @@ from gpucf.als.kernels import AlsKernels, ClickMatrix, Solver, padded_width
 from gpucf.als.options import ALSOptions
 from gpucf.als.parameters import ALSParameters, Vectors
 from gpucf.als.trainer import AlsTrainer, make_kernels
-from gpucf.als.weights import SideRule
+from gpucf.als.weights import SideRule, items_in_effect
 from gpucf.als.width import Budget, Size, choose_width
 from gpucf.lazy import cached_property
 from gpucf.threads import run_slices
@@ -88,9 +88,7 @@ class Plan:
 
     def _guessed_penalty(self) -> float:
         """Less for more clicks, for clicks on more items, and if unclicked cells weigh more."""
-        counts = self._job.data.item_counts.astype(np.float64)
-        items_in_effect = counts.sum() ** 2 / np.square(counts).sum()
-        guess = 12 / self._clicks**0.4 / items_in_effect**0.35
+        guess = 12 / self._clicks**0.4 / items_in_effect(self._job.data.item_counts) ** 0.35
         gain = ((1 + self._usual_unclicked) / (1 + self._unclicked)) ** 0.7
         return float(min(guess * gain, MOST_GUESSED))
 

@@ -16,7 +16,13 @@ import numpy as np
 from gpucf.als.kernels import Solver
 from gpucf.training.job import Job
 
-POWERS = 0.5, 0.4  # of 1 / mass, for users and for items
+# Of 1 / mass. Where clicks spread over many items, the popular ones must leave more to the rest.
+USER_POWER, ITEM_POWERS, ITEMS_IN_EFFECT = 0.5, (0.2, 0.4), (2_000, 10_000)
+
+
+def items_in_effect(counts: np.ndarray) -> float:
+    """How many equally popular items would make two clicks as likely to share one."""
+    return float(counts.sum() ** 2.0 / np.square(counts, dtype=np.float64).sum())
 
 
 class SideRule(NamedTuple):
@@ -61,7 +67,9 @@ def weigh(
     sizes, sides = (len(job.data.user_counts), len(job.data.item_counts)), (0, 1)
     masses = [sums(side, np.ones(sizes[1 - side], np.float32)) for side in sides]
     active = [total(side, masses[side] > 0) for side in sides]
-    rules = [SideRule(POWERS[side], total(side, masses[side]) / active[side]) for side in sides]
+    spread = math.log(items_in_effect(job.data.item_counts))
+    powers = USER_POWER, float(np.interp(spread, np.log(ITEMS_IN_EFFECT), ITEM_POWERS))
+    rules = [SideRule(powers[side], total(side, masses[side]) / active[side]) for side in sides]
     weights = [rules[side].weights(masses[side]) for side in sides]
     breadths = [total(side, weights[side][masses[side] > 0]) for side in sides]
     clicked = [sums(side, weights[1 - side]) for side in sides]

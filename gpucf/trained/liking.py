@@ -9,6 +9,7 @@ from gpucf.data.matrix import ValueRange
 
 # In deviations: a long tail reaches far above the mean, and most values crowd near the least.
 LEAST_TAIL, MOST_CROWD = 3, 1.5
+MOST_REACH = 2  # of a scale above its mean, so that a slip of the finger does not stretch it
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,8 @@ class Liking:
         if has_counts or (low >= 0 and is_long_tailed):
             return cls("counts", 0.0)
         # The scale goes down to 0, so that 4 stars are no dislike among ratings of 4 and 5.
-        return cls("ratings", min((min(low, 0) + high) / 2, mean))
+        top = min(high, mean + MOST_REACH * deviation)
+        return cls("ratings", min((min(low, 0) + top) / 2, mean))
 
     def is_click(self, values: np.ndarray) -> np.ndarray:
         return values > np.float32(self.cutoff)

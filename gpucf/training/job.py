@@ -78,7 +78,11 @@ class Job:
         return Phase(trainer, scorers[0], scorers[1])
 
     def ranking_phase(
-        self, trainer: Trainer, make_lister: Callable[[], Lister], least_users: int = LEAST_SAMPLE, n: int = DEFAULT_LENGTH
+        self,
+        trainer: Trainer,
+        make_lister: Callable[[], Lister],
+        least_users: int = LEAST_SAMPLE,
+        n: int = DEFAULT_LENGTH,
     ) -> Phase:
         """Collective. Each epoch is scored by the lists of as many users as it can afford.
 

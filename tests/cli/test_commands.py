@@ -11,7 +11,7 @@ from pyarrow import parquet
 
 import gpucf
 from tests.planted import FACTORS, write_csv
-from tests.trained_models import held_out, table, trained, triples
+from tests.trained_models import RATED, held_out, table, trained, triples
 
 ODD_IDS = ["0042", "42", str(10**30), "-7", "-Xk_3", "@ann", 'a,"b"', "東京", "<b>"]
 ODD_IDS += ["+8QAbc==", "+a/b+9Zg", "-_9xQw==", "+1 555-0100", "@ann@example.org"]
@@ -80,6 +80,7 @@ def test_recommend_streams_every_user(command, saved, tmp_path, monkeypatch):
         "item": items.ravel().tolist(),
         "score": scores.ravel().tolist(),
         "rank": [1, 2, 3] * 300,
+        "prediction": trained().predict(np.repeat(np.arange(300), 3), items.ravel()).tolist(),
     }
     assert parquet.read_table(tmp_path / "top.parquet").to_pydict() == expected
     assert column(command("recommend", saved, "-n", 3)[1], "item") == list(
@@ -219,7 +220,7 @@ def test_the_report_stands_alone_and_keeps_text_as_text(command, kind, tmp_path)
     model = tmp_path / "<script>é.npz"
     trained(kind).save(model)
     ratings = write_csv(
-        tmp_path / "all.csv", *triples(kind), header="user,item" + ",rating" * (kind != "clicks")
+        tmp_path / "all.csv", *triples(kind), header="user,item" + ",rating" * (kind in RATED)
     )
     assert command("report", model, ratings, "--output", tmp_path / "page.html")[0] == 0
     page = (tmp_path / "page.html").read_text()

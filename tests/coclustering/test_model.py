@@ -71,7 +71,7 @@ def test_the_command_keeps_ids_as_text_and_refuses_other_models(command, tmp_pat
 
 def test_a_loaded_model_ranks_by_its_predictions(model, tmp_path):
     model.save(tmp_path / "model.npz")
-    items, scores = gpucf.load(tmp_path / "model.npz").recommend(3, n=5)
+    items, scores = gpucf.load(tmp_path / "model.npz").recommend(3, n=5, by="prediction")
     unseen = np.flatnonzero(np.isnan(TABLE[3]))
     np.testing.assert_allclose(scores, np.sort(model.predict(3, unseen))[::-1][:5], rtol=1e-5)
     np.testing.assert_allclose(scores, model.predict(3, items), rtol=1e-5)

@@ -122,8 +122,8 @@ def test_a_stored_zero_is_a_rating(form):
 
 def test_too_many_ratings_are_refused_before_sorting(monkeypatch):
     monkeypatch.setattr(resources, "free_memory", lambda: 1000)
-    with pytest.raises(TooLargeError, match="500 ratings"):
-        Ratings.from_arrays(*random_triples(500, 9, 9))
+    with pytest.raises(TooLargeError, match="50,000 ratings"):
+        Ratings.from_arrays(*random_triples(50_000, 9, 9))
 
 
 @pytest.fixture

@@ -109,7 +109,11 @@ def test_a_pass_holds_for_one_card_driver_version_and_rule(checked, monkeypatch)
     def checks_run(**options):
         checked.clear()
         self_check._passes.clear()  # as in a new process
-        assert fit(**{"device": "cuda", **options}).summary["device"].startswith("cuda")
+        assert (
+            fit(**{"device": "cuda", "choices": False, **options})
+            .summary["device"]
+            .startswith("cuda")
+        )
         return len(checked)
 
     assert [checks_run(), checks_run(), checks_run(factors=9)] == [2, 0, 1]

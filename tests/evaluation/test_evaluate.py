@@ -8,10 +8,14 @@ from gpucf.errors import DataError, OptionError
 from gpucf.trained.origin import Origin
 from tests.planted import FACTORS
 from tests.serving.test_recommend import all_scores
-from tests.trained_models import KINDS, held_out, ratings_of, trained, triples
+from tests.trained_models import KINDS, RATED, held_out, ratings_of, trained, triples
 
 
-def by_scikit_learn(scores, train, test, n, least=-np.inf):
+def least_liked():
+    return np.nextafter(np.float32(trained().trained.liking.cutoff), np.float32(9))
+
+
+def by_scikit_learn(scores, train, test, n, least):
     (users, items, _), (test_users, test_items, values) = train.to_arrays(), test.to_arrays()
     scores, truth = scores.copy(), np.zeros(scores.shape, bool)
     scores[users, items], truth[test_users, test_items] = -1e9, values >= least
@@ -28,7 +32,7 @@ def by_scikit_learn(scores, train, test, n, least=-np.inf):
 def test_ranking_metrics_agree_with_scikit_learn(options, monkeypatch):
     monkeypatch.setattr("gpucf.trained.seen.BATCH_ENTRIES", 5000)
     model, parts = trained(), ratings_of().split(0.2)
-    report, settings = model.evaluate(parts[1], **options), options.values() or [10]
+    report, settings = model.evaluate(parts[1], **options), options.values() or [10, least_liked()]
     popularity = np.tile(model.trained.item_counts - np.arange(120) / 1000, (300, 1))
     for prefix, scores in ("", all_scores(model)), ("baseline_", popularity):
         for name, value in by_scikit_learn(scores, *parts, *settings).items():
@@ -50,18 +54,21 @@ def test_known_and_unknown_ids_are_scored_apart():
         assert scores["pairs"] == len(values[part])
         assert scores["rmse"] == pytest.approx(metrics.root_mean_squared_error(*pair))
         assert scores["mae"] == pytest.approx(metrics.mean_absolute_error(*pair))
-    assert report["unknown"]["ranked_users"] == len(set(users[:30]))
+    assert report["unknown"]["ranked_users"] == len(set(users[:30][values[:30] >= least_liked()]))
     assert report["unknown"]["rmse"] == report["unknown"]["baseline_rmse"]
 
 
 def test_it_repeats_the_score_that_training_reported(kind):
     model = trained(kind)
-    report, name = model.evaluate(held_out(kind)), "precision_at_10" if kind == "clicks" else "rmse"
+    report, name = (
+        model.evaluate(held_out(kind)),
+        "precision_at_10" if kind not in RATED else "rmse",
+    )
     assert report[name] == pytest.approx(
-        model.summary[f"test_{name}"], rel=1e-2 if kind == "clicks" else 1e-4
+        model.summary[f"test_{name}"], rel=1e-2 if kind not in RATED else 1e-4
     )
     assert report[f"baseline_{name}"] == pytest.approx(model.summary[f"baseline_{name}"], rel=1e-2)
-    assert ("rmse" in report) == (kind != "clicks")
+    assert ("rmse" in report) == (kind in RATED)
 
 
 def test_training_pairs_are_named_and_kept_out_of_the_ranking(caplog):
@@ -73,7 +80,7 @@ def test_training_pairs_are_named_and_kept_out_of_the_ranking(caplog):
 
 
 def test_a_list_longer_than_the_catalogue_misses_in_its_empty_places():
-    report = trained().evaluate(held_out(), n=1000)
+    report = trained().evaluate(held_out(), n=1000, relevant=0)
     assert report["recall_at_1000"] == 1
     assert report["precision_at_1000"] == pytest.approx(
         len(held_out()) / report["ranked_users"] / 1000

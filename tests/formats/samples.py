@@ -40,11 +40,16 @@ def coclustering(**options):
     return gpucf.CoClustering(user_clusters=2, item_clusters=3, device="cpu", **options)
 
 
+def als(**options):
+    return gpucf.ALS(factors=FACTORS, device="cpu", **options)
+
+
 class ModelSample(NamedTuple):
     make: object
     clicks: bool = False
     seen: bool = True
     updated: bool = False
+    since: int = 1  # the format version
 
 
 MODELS = {
@@ -56,6 +61,9 @@ MODELS = {
     "coclustering": ModelSample(coclustering),
     "coclustering-no-seen": ModelSample(coclustering, seen=False),
     "coclustering-updated": ModelSample(coclustering, updated=True),
+    "als": ModelSample(als, clicks=True, since=2),
+    "als-no-seen": ModelSample(als, clicks=True, seen=False, since=2),
+    "als-ratings-updated": ModelSample(als, updated=True, since=2),
 }
 
 
@@ -66,6 +74,7 @@ class CheckpointSample(NamedTuple):
     phase: str
     epochs: int | None = None
     stopped_in: int = 3
+    since: int = 1
 
     def fit(self, on_epoch, **options):
         data = ratings() if self.epochs else ratings(40, 24)  # enough to spare a trial's slice
@@ -79,6 +88,7 @@ CHECKPOINTS = {
     "coclustering": CheckpointSample(coclustering, "train", epochs=6),
     "coclustering-in-trial": CheckpointSample(coclustering, "trial", stopped_in=2),
     "coclustering-after-trial": CheckpointSample(coclustering, "train", stopped_in=1),
+    "als": CheckpointSample(als, "train", epochs=6, since=2),
 }
 
 

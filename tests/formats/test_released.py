@@ -10,11 +10,13 @@ import gpucf
 from gpucf.trained.archive import FORMAT_VERSION
 from tests.formats.samples import CHECKPOINTS, HERE, ITEMS, MODELS, USERS, answers, ratings
 
-VERSIONS = range(1, FORMAT_VERSION + 1)
+
+def in_every_version(samples):
+    cases = [(v, name) for name in samples for v in range(samples[name].since, FORMAT_VERSION + 1)]
+    return pytest.mark.parametrize(("version", "name"), cases)
 
 
-@pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("version", VERSIONS)
+@in_every_version(MODELS)
 def test_a_released_model_answers_as_it_did_and_can_be_built_on(version, name, tmp_path):
     folder, sample = HERE / str(version), MODELS[name]
     model = gpucf.load(folder / f"{name}.npz", device="cpu")
@@ -25,12 +27,13 @@ def test_a_released_model_answers_as_it_did_and_can_be_built_on(version, name, t
         assert found.pop("predictions") == pytest.approx(expected.pop("predictions"), rel=1e-5)
         assert found == expected
     warm = sample.make(epochs=6).fit(ratings(clicks=sample.clicks), warm_start=model)
-    model.update(gpucf.Ratings.from_arrays(["new", "new"], [1, 2], [5, 1]))
+    model.update(
+        gpucf.Ratings.from_arrays(["new", "new"], [1, 2], None if sample.clicks else [5, 1])
+    )
     assert np.isfinite([*warm.predict(USERS, ITEMS), *model.predict("new", [1, 2])]).all()
 
 
-@pytest.mark.parametrize("name", CHECKPOINTS)
-@pytest.mark.parametrize("version", VERSIONS)
+@in_every_version(CHECKPOINTS)
 def test_a_released_checkpoint_is_continued(version, name, tmp_path):
     path, sample = (
         shutil.copy(HERE / str(version) / f"{name}.checkpoint", tmp_path),

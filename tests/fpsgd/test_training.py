@@ -135,8 +135,12 @@ def test_divergence_names_the_epoch_and_leaves_the_model_as_it_was(device):
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5), st.integers(-3, 9)), min_size=1))
 def test_any_tiny_table_gives_finite_predictions_in_its_range(rows):
     ratings = Ratings.from_arrays(*map(list, zip(*rows, strict=True)))
-    predictions = fpsgd().fit(ratings).predict([0, 1, 2, 77], [0, 3, 88, 1])
     low, high = ratings.matrix.values.min(), ratings.matrix.values.max()
+    if low == high <= 0:
+        with pytest.raises(DataError, match="none is a click"):
+            fpsgd().fit(ratings)
+        return
+    predictions = fpsgd().fit(ratings).predict([0, 1, 2, 77], [0, 3, 88, 1])
     assert np.isfinite(predictions).all()
     assert low == high or low <= predictions.min() <= predictions.max() <= high
 

@@ -46,7 +46,7 @@ def test_tables_and_models_can_go_to_a_file_that_is_opened_for_appending(command
     with (tmp_path / "all.csv").open("a") as table, (tmp_path / "copy").open("a") as copy:
         command("recommend", saved, "--user", 1, "--output", f"/dev/fd/{table.fileno()}")
         trained().save(f"/dev/fd/{copy.fileno()}")
-    assert (tmp_path / "all.csv").read_text().startswith("old\nuser,item,score,rank\n1,")
+    assert (tmp_path / "all.csv").read_text().startswith("old\nuser,item,score,rank,prediction\n1,")
     assert len(gpucf.load(tmp_path / "copy").user_ids) == 300
 
 

@@ -6,23 +6,27 @@ import pytest
 
 import gpucf
 from gpucf.errors import DataError, OptionError
-from tests.trained_models import KINDS, trained, triples
+from tests.trained_models import KINDS, RATED, trained, triples
 
 
-def all_scores(model):
+def all_scores(model, parameters=None):
     """In float64, less what does not change a ranking."""
-    form = model.parameters.bilinear(1)
+    form = (parameters or model.trained.learners[-1]).bilinear(1)
     return form.user_vectors.astype(float) @ form.item_vectors.T + form.item_biases
 
 
-def test_lists_are_the_best_unseen_items_and_scores_are_predictions(kind):
+@pytest.mark.parametrize("by", ["auto", "prediction"])
+def test_lists_are_the_best_unseen_items(kind, by):
     model = trained(kind)
-    items, scores = model.recommend(n=7)
-    users = np.repeat(model.user_ids, 7)
-    np.testing.assert_allclose(scores.ravel(), model.predict(users, items.ravel()), atol=2e-5)
+    items, scores = model.recommend(n=7, by=by)
+    assert (np.diff(scores) <= 0).all()
+    if by == "prediction":
+        predicted = model.predict(np.repeat(model.user_ids, 7), items.ravel())
+        np.testing.assert_allclose(scores.ravel(), predicted, atol=2e-5)
 
     user_rows, item_rows = model.trained.users.lookup, model.trained.items.lookup
-    expected, (seen_users, seen_items) = all_scores(model), triples(kind)[:2]
+    expected = all_scores(model, model.parameters if by == "prediction" else None)
+    seen_users, seen_items = triples(kind)[:2]
     expected[user_rows(seen_users), item_rows(seen_items)] = -np.inf
     known = model.trained.user_counts > 0
     expected[:, model.trained.item_counts == 0] = -np.inf
@@ -80,10 +84,10 @@ def test_a_short_list_is_never_filled_up_with_seen_items():
 def test_an_unknown_user_gets_the_general_list_and_is_reported(kind, caplog):
     model = trained(kind)
     with caplog.at_level(logging.INFO, "gpucf"):
-        items, scores = model.recommend(["new", 3])
+        items, scores = model.recommend(["new", 3], by="prediction")
     assert "1 of 2 users (50.0%) are unknown" in caplog.text
     np.testing.assert_allclose(scores[0], np.sort(model.predict("new", model.item_ids))[:-11:-1])
-    np.testing.assert_equal(items[1], model.recommend(3)[0])
+    np.testing.assert_equal(items[1], model.recommend(3, by="prediction")[0])
 
 
 def test_ids_with_only_held_out_ratings_are_unknown_but_keep_their_seen_items():
@@ -163,9 +167,10 @@ def test_a_mask_is_not_taken_for_the_ids_0_and_1(form):
 def test_a_stranger_may_have_rated_one_item_or_none(kind):
     model = trained(kind)
     np.testing.assert_equal(model.recommend_from([], deny=5), model.recommend("ann", deny=5))
-    np.testing.assert_equal(model.recommend_from(7, 5), model.recommend_from([7], [5]))
+    top = 5 if kind in RATED else 1
+    np.testing.assert_equal(model.recommend_from(7, top), model.recommend_from([7], [top]))
     np.testing.assert_equal(
-        model.recommend_from({7: 5, 2: 1}), model.recommend_from([7, 2], [5, 1])
+        model.recommend_from({7: top, 2: 1}), model.recommend_from([7, 2], [top, 1])
     )
 
 

@@ -11,7 +11,16 @@ from gpucf.errors import DataError
 from tests.formats.samples import HERE
 from tests.planted import FACTORS, write_csv
 from tests.ranks.models import assert_same_model
-from tests.trained_models import KINDS, RATED, held_out, ratings_of, table, trained, triples
+from tests.trained_models import (
+    KINDS,
+    RATED,
+    held_out,
+    new_ratings,
+    ratings_of,
+    table,
+    trained,
+    triples,
+)
 
 
 def grid(model, users, items):
@@ -37,7 +46,7 @@ def test_newcomers_are_learnt_and_nothing_else_moves(kind, side):
     model.update(part(train, True))
     np.testing.assert_array_equal(grid(model, *old), before)
     warm = model.evaluate(part(test, True))
-    if kind == "clicks":
+    if kind not in RATED:
         assert warm["ndcg_at_10"] > 1.2 * cold["ndcg_at_10"]
     else:
         assert warm["rmse"] < min(0.9 * cold["rmse"], warm["baseline_rmse"])
@@ -85,7 +94,7 @@ def test_seen_lists_follow_the_ids_whatever_their_new_order(pairs):
 def test_a_chain_of_newcomers_is_followed_and_an_island_is_reported(kind, caplog):
     model = trained(kind)
     users, items = ["a", "a", "b", "b", "island"], [1, "x", "x", "y", "z"]
-    model.update(Ratings.from_arrays(users, items, [5] * 5))
+    model.update(new_ratings(kind, users, items, [5] * 5))
     done = {"ratings": 4, "new_users": 2, "new_items": 2, "rated_again": 0, "unused": 1}
     assert model.summary["updates"] == [done]
     assert "1 ratings are linked to no known" in caplog.text
@@ -129,7 +138,7 @@ def days_ratings(kind):
     """Known users, new users, new items and training pairs, in no order."""
     random = np.random.default_rng(0)
     users, items = random.integers(-20, 60, 600), random.integers(-8, 120, 600)
-    return users, items, *([] if kind == "clicks" else [random.integers(1, 6, 600)])
+    return users, items, *([] if kind not in RATED else [random.integers(1, 6, 600)])
 
 
 def test_a_growing_file_that_is_folded_in_again_and_again_is_learnt_once(kind, tmp_path):
@@ -143,8 +152,8 @@ def test_a_growing_file_that_is_folded_in_again_and_again_is_learnt_once(kind, t
 
 def test_a_pair_takes_its_last_value_whichever_update_gave_the_others(kind):
     first, second = ([3, 3, 900], [5, 7, 5], [1, 2, 5]), ([3, 900], [7, 8], [5, 1])
-    model = trained(kind).update(Ratings.from_arrays(*first)).update(Ratings.from_arrays(*second))
-    whole = Ratings.from_arrays(*(a + b for a, b in zip(first, second, strict=True)))
+    model = trained(kind).update(new_ratings(kind, *first)).update(new_ratings(kind, *second))
+    whole = new_ratings(kind, *(a + b for a, b in zip(first, second, strict=True)))
     assert_same_model(model, trained(kind).update(whole))
 
 
@@ -179,10 +188,11 @@ def test_listing_from_ratings_that_were_folded_in_does_not_learn_them_twice(comm
 
 def test_a_stranger_gets_what_an_update_would_give(kind):
     model, items, values = trained(kind), [4, 9, 17, 60], [5, 1, 5, 2]
-    held, listed = model.trained, model.recommend_from([*items, "unheard of"], [*values, 3])
+    given = [*values, 3] if kind in RATED else None
+    held, listed = model.trained, model.recommend_from([*items, "unheard of"], given)
     assert model.trained is held
     assert not np.array_equal(listed[0], model.recommend("new")[0])
-    expected = model.update(Ratings.from_arrays([5000] * 4, items, values)).recommend(5000)
+    expected = model.update(new_ratings(kind, [5000] * 4, items, values)).recommend(5000)
     np.testing.assert_equal(listed, expected)
 
 
