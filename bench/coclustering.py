@@ -28,7 +28,9 @@ def run(bench: Bench) -> None:
 
 
 def _fit(bench: Bench, ratings: gpucf.Ratings, **options: object) -> gpucf.CoClustering:
-    return gpucf.CoClustering(device="cpu", threads=bench.threads, **options).fit(ratings)
+    return gpucf.CoClustering(device="cpu", threads=bench.threads, choices=False, **options).fit(
+        ratings
+    )
 
 
 def _beside_surprise(bench: Bench, name: str, ratings: gpucf.Ratings) -> None:
@@ -73,7 +75,7 @@ def _beside_libmf(bench: Bench, dataset: Dataset, ratings: gpucf.Ratings) -> Non
 def _memory(bench: Bench, dataset: Dataset) -> None:
     train = *GPUCF, "train", dataset.text(), "--device", "cpu", "--threads", bench.threads
     ours, theirs = (
-        run_command(*train, "--epochs", 2, *flags).peak_gb
+        run_command(*train, "--epochs", 2, "--no-choices", *flags).peak_gb
         for flags in (["--algorithm", "coclustering"], ["--factors", 128])
     )
     bench.record(f"{dataset.name} shape: peak memory", ours, "GB", "FPSGD, 128 factors", theirs)

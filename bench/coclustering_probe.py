@@ -69,7 +69,9 @@ def main(shape: str, seed: str, folder: str) -> None:
         for divergence, overlap in itertools.product(DIVERGENCES, (False, True)[: comm.size]):
             options = {"divergence": divergence, "overlap": overlap, "epochs": EPOCHS}
             where = {"device": "cpu", "threads": 1, "comm": comm if comm.size > 1 else "none"}
-            model = gpucf.CoClustering(**options, **where).fit(ratings, on_epoch=tracer.end_epoch)
+            model = gpucf.CoClustering(**options, **where, choices=False).fit(
+                ratings, on_epoch=tracer.end_epoch
+            )
             ends = tracer.epoch_ends
             runs.append({
                 "ranks": comm.size,

@@ -25,7 +25,7 @@ TUNING_EPOCHS = 30
 
 
 def _model(bench: Bench, **options: Any) -> FPSGD:
-    return FPSGD(device="cpu", threads=bench.threads, **options)
+    return FPSGD(device="cpu", threads=bench.threads, choices=False, **options)
 
 
 def _millions_a_second(bench: Bench, ratings: Ratings, **options: Any) -> float:
@@ -89,7 +89,7 @@ def whole_command(bench: Bench) -> None:
     for data in bench.datasets("netflix"):
         for factors in bench.factors(128):
             flags = ["--device", "cpu", "--threads", bench.threads, "--factors", factors]
-            flags += ["--output", bench.scratch / "model.npz", "--json"]
+            flags += ["--output", bench.scratch / "model.npz", "--json", "--no-choices"]
             run_command(*GPUCF, "train", data.text("test"), *flags, "--epochs", 1)  # compiles
             ours = run_command(*GPUCF, "train", data.text(), *flags, "--epochs", 20)
             theirs = None

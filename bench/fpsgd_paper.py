@@ -81,14 +81,16 @@ def _sgd_curves(
     ):
         for rate, penalty in SGD_SETTINGS:
             settings = {"learning_rate": rate, "regularization": penalty, "schedule": schedule}
-            model = FPSGD(**options, **settings, prior=ROW_PENALTY / penalty, epochs=EPOCHS)
+            model = FPSGD(
+                **options, **settings, prior=ROW_PENALTY / penalty, epochs=EPOCHS, choices=False
+            )
             history = model.fit(train, test=test).history
             times = np.cumsum([epoch.seconds for epoch in history])
             yield [(time, epoch.test["rmse"]) for time, epoch in zip(times, history, strict=True)]
 
 
 def _ccd_curves(train: Ratings, test: Ratings, options: dict[str, Any]) -> Iterator[Curve]:
-    held = FPSGD(**options, epochs=1).fit(train).trained
+    held = FPSGD(**options, epochs=1, choices=False).fit(train).trained
     biases, matrix, pairs = held.baseline, train.matrix, held.align(test)
     levels = biases.mean + biases.users[train.user_rows()] + biases.items[matrix.columns]
     residuals = csr_matrix((matrix.values - levels, matrix.columns, matrix.offsets))

@@ -31,7 +31,7 @@ def run(bench: Bench) -> None:
 def _train(ranks: int, algorithm: str, *words: object, module: str = "gpucf") -> dict[str, Any]:
     launcher = [find_mpiexec(), "-n", ranks] if ranks > 1 else []
     command = [*launcher, sys.executable, "-m", module, "train", "--algorithm", algorithm]
-    done = run_command(*command, "--device", "cpu", "--json", *words)
+    done = run_command(*command, "--device", "cpu", "--json", "--no-choices", *words)
     return json.loads(done.stdout) | {"wall": done.seconds, "peak_gb": done.peak_gb}
 
 

@@ -28,7 +28,7 @@ def run(bench: Bench) -> None:
 def _model_file(bench: Bench, data: Dataset, factors: int) -> Path:
     path = bench.keep / f"serving-{data.name}-{data.seed}-{factors}.npz"
     if not path.exists():
-        model = gpucf.FPSGD(factors=factors, epochs=EPOCHS, threads=bench.threads)
+        model = gpucf.FPSGD(factors=factors, epochs=EPOCHS, choices=False, threads=bench.threads)
         model.fit(data.ratings()).save(path)
     return path
 

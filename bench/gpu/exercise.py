@@ -18,12 +18,13 @@ SHAPE = Shape(users=301, items=157, ratings=9_000)
 TOLERANCE = 0.02
 EVERYWHERE = [
     (gpucf.FPSGD, {"factors": 128}),
-    (gpucf.CoClustering, {}),
+    (gpucf.CoClustering, {"choices": False}),
+    (gpucf.ALS, {}),
 ]
 ON_ONE_RANK = [
-    (gpucf.FPSGD, {"factors": 8, "non_negative": True, "l1": 0.001}),
+    (gpucf.FPSGD, {"factors": 8, "non_negative": True, "l1": 0.001, "choices": False}),
     (gpucf.FPSGD, {"factors": 8, "loss": "bpr"}),
-    (gpucf.CoClustering, {"divergence": "i-divergence"}),
+    (gpucf.CoClustering, {"divergence": "i-divergence", "choices": False}),
 ]
 
 

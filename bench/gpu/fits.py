@@ -72,6 +72,6 @@ def fitted_with(
     run: Run, kernels: Kernels, shape: str, target: float | None = None, **options: Any
 ) -> Record:
     """FPSGD on the card, with other kernels or other settings of its own."""
-    model = gpucf.FPSGD(**{"epochs": run.epochs, **options}, device="cuda")
+    model = gpucf.FPSGD(**{"epochs": run.epochs, "choices": False, **options}, device="cuda")
     with mock.patch("gpucf.fpsgd.trainer.CudaFactorKernels", kernels):
         return fitted(run, model, shape, target)

@@ -87,21 +87,22 @@ def self_check(run: Run) -> None:
 @step(seconds=75)  # with numba's compiling
 def small(run: Run) -> None:
     """The first training figures, while the large data is still being made."""
-    beside_cpu(run, "ml1m", gpucf.FPSGD(epochs=run.epochs), "ml1m", slack=3)
+    beside_cpu(run, "ml1m", gpucf.FPSGD(choices=False, epochs=run.epochs), "ml1m", slack=3)
     for changes in run.some(settings.SMALL_TUNINGS):
         run.record(f"ml1m {changes}", fitted_with(run, tuned(changes), "ml1m"))
-    ranking = gpucf.FPSGD(epochs=run.epochs, factors=32, loss="bpr")
+    ranking = gpucf.FPSGD(choices=False, epochs=run.epochs, factors=32, loss="bpr")
     beside_cpu(run, "ml1m, bpr", ranking, "ml1m", slack=10)
+    beside_cpu(run, "ml1m, als", gpucf.ALS(factors=128), "ml1m")
 
 
 @step(seconds=120)  # with the wait for the data
 def fpsgd(run: Run) -> None:
-    beside_cpu(run, "netflix", gpucf.FPSGD(epochs=run.epochs), "netflix")
+    beside_cpu(run, "netflix", gpucf.FPSGD(choices=False, epochs=run.epochs), "netflix")
 
 
 @step(seconds=60)
 def coclustering(run: Run) -> None:
-    model = partial(gpucf.CoClustering, epochs=run.epochs, device="cuda")
+    model = partial(gpucf.CoClustering, epochs=run.epochs, choices=False, device="cuda")
     beside_cpu(run, "netflix", model(), "netflix")
 
     def by_threads_alone(kernel: Kernel, threads: int) -> int:
@@ -169,7 +170,7 @@ def no_options(run: Run) -> None:
 @step(seconds=90)
 def sweep(run: Run) -> None:
     """The product and the Hogwild baseline, each tuned for time to the CPU's RMSE."""
-    cpu = on_cpu(run, gpucf.FPSGD(epochs=run.epochs), "netflix")
+    cpu = on_cpu(run, gpucf.FPSGD(choices=False, epochs=run.epochs), "netflix")
     target = cpu["test_rmse"] * (1 + RMSE_TOLERANCE)
 
     def attempt(name: str, kernels: Kernels, epochs: int, gain: float = 1.0) -> Record:
@@ -202,11 +203,11 @@ def sweep(run: Run) -> None:
 
 @step(seconds=60)
 def other_shapes(run: Run) -> None:
-    narrow = gpucf.FPSGD(epochs=run.epochs, factors=32, device="cuda")
+    narrow = gpucf.FPSGD(choices=False, epochs=run.epochs, factors=32, device="cuda")
     run.record("netflix, 32 factors", fitted(run, narrow, "netflix"))
     for changes in run.some(settings.LONGTAIL_TUNINGS):
         run.record(f"longtail {changes}", fitted_with(run, tuned(changes), "longtail"))
-    beside_cpu(run, "longtail", gpucf.FPSGD(epochs=run.epochs), "longtail")
+    beside_cpu(run, "longtail", gpucf.FPSGD(choices=False, epochs=run.epochs), "longtail")
 
 
 @step(seconds=45)
@@ -214,7 +215,7 @@ def cpu_threads(run: Run) -> None:
     """FPSGD's updates a second on this machine's cores."""
     for threads in (16, 8, 4, 2, 1):
         if threads <= usable_cores():
-            model = gpucf.FPSGD(epochs=2, device="cpu", threads=threads)
+            model = gpucf.FPSGD(choices=False, epochs=2, device="cpu", threads=threads)
             run.record(str(threads), fitted(run, model, "netflix")["updates_per_second"])
 
 

@@ -9,6 +9,8 @@ from gpucf.trained.liking import Liking
 from gpucf.trained.parameters import CODES_PER_OCTAVE, CONFIDENCES, UNIT_CODE
 from gpucf.training.job import Job
 
+ABOVE_MEAN = 0.3  # deviations, to the centre of ratings: fewer regrets at no cost in hits
+
 
 @dataclass(frozen=True)
 class Confidence:
@@ -23,7 +25,7 @@ class Confidence:
         """Collective. The centre of counts is their geometric mean."""
         data, values = job.data, job.data.ratings.matrix.values
         if data.liking.kind != "counts":
-            return cls(data.liking, data.mean, data.deviation or 1.0)
+            return cls(data.liking, data.mean + ABOVE_MEAN * data.deviation, data.deviation or 1.0)
 
         def logarithms(run: slice) -> tuple[float, int]:
             counts = values[run][values[run] > 0]

@@ -22,7 +22,7 @@ BUDGET = Budget(widest=512, work=2e11)
 class ALS(Model[ALSParameters], ALSOptions):
     """Matrix factorization of clicks and counts, in which every cell counts (Hu et al. 2008).
 
-        score = user_factors[u] . item_factors[i] + a trace of the item's popularity
+        score = user_factors[u] . item_factors[i]
 
     Scores only rank. Rows follow `user_ids` and `item_ids`.
     """

@@ -1,7 +1,7 @@
 """What ALS learns: its scores, its exact fold-in, its explanations and its form in the file."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import pairwise
 from typing import Self
 
@@ -17,23 +17,26 @@ from gpucf.lazy import cached_property
 from gpucf.threads import run_tasks
 from gpucf.trained.liking import Liking
 from gpucf.trained.parameters import Bilinear, ChoiceParameters, FoldIn, RowArrays, Stored
-from gpucf.trained.profile import SIDES, Biases, DataProfile, Side, other_side
+from gpucf.trained.profile import SIDES, Biases, DataProfile, Side
 from gpucf.trained.targets import CLICKS, Target
 
-POPULARITY = 1e-6  # the bias of an item of the mean mass
+# A user gets up to this share of the mean user, which halves by that many clicks. A few clicks say too
+# little to outweigh what most people choose.
+PRIOR_SHARE, PRIOR_CLICKS = 0.25, 10
 TASK_CLICKS = 1 << 13
+TABLES = "user_gram", "item_gram", "mean_user"
 _NO_COUPLING = np.zeros((0, 0), np.float32)
 
 
-def popularity(masses: np.ndarray, rule: SideRule) -> np.ndarray:
-    """The items' biases, which order the list of someone who has liked nothing yet."""
-    return masses * np.float32(POPULARITY / rule.mean_mass)
+def prior_shares(clicks: np.ndarray) -> np.ndarray:
+    return (PRIOR_SHARE / (1 + np.square(clicks / PRIOR_CLICKS)))[:, None]
 
 
 @dataclass(frozen=True, eq=False)
 class Vectors(RowArrays):
     factors: np.ndarray  # float32 [rows, factors]
     masses: np.ndarray  # float32 [rows]: the sum of a row's confidences
+    clicks: np.ndarray  # float32 [rows]: how many of those are above 0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -48,17 +51,14 @@ class ALSParameters(ChoiceParameters[Vectors]):
     item_rule: SideRule
     user_gram: np.ndarray  # float32 [factors, factors]
     item_gram: np.ndarray  # float32 [factors]: the factors are turned to make it diagonal
+    mean_user: np.ndarray  # float32 [factors]
 
     @property
     def target(self) -> Target:
         return CLICKS
 
-    def _biases(self, items: np.ndarray | slice) -> np.ndarray:
-        return popularity(self.items.masses[items], self.item_rule)
-
     def predict(self, user_rows: np.ndarray, item_rows: np.ndarray, threads: int) -> np.ndarray:
-        factors = self.users.factors, self.items.factors
-        return pair_products(*factors, user_rows, item_rows, threads) + self._biases(item_rows)
+        return pair_products(self.users.factors, self.items.factors, user_rows, item_rows, threads)
 
     def predict_unknown(
         self, baseline: Biases, user_rows: np.ndarray, item_rows: np.ndarray
@@ -67,7 +67,7 @@ class ALSParameters(ChoiceParameters[Vectors]):
         return masses[item_rows] / masses.max() * (item_rows >= 0)
 
     def bilinear(self, threads: int) -> Bilinear:
-        biases = np.zeros(len(self.users.masses), np.float32), self._biases(slice(None))
+        biases = np.zeros_like(self.users.masses), np.zeros_like(self.items.masses)
         return Bilinear(self.users.factors, self.items.factors, *biases, lambda scores: scores)
 
     def codes(self, values: np.ndarray) -> np.ndarray:
@@ -78,7 +78,7 @@ class ALSParameters(ChoiceParameters[Vectors]):
         systems = self._systems("user", clicks)
         vector = np.zeros_like(systems.diagonals)
         fit_rows(systems, 0, 1, vector, self._spare())
-        return vector
+        return vector + prior_shares(np.sign(confidences).sum(keepdims=True)) * self.mean_user
 
     def fold_in(self, batch: FoldIn[Vectors], profile: DataProfile, threads: int) -> Vectors:
         systems, rows = self._systems(batch.side, batch.matrix), batch.rows
@@ -90,9 +90,14 @@ class ALSParameters(ChoiceParameters[Vectors]):
                 self.regularization * self.user_rule.slope * weight + squares
             )
             systems.diagonals[...] += held
-            vectors += systems.diagonals * rows.factors
+            solved = rows.factors - prior_shares(rows.clicks) * self.mean_user
+            vectors += systems.diagonals * solved * (rows.masses > 0)[:, None]
         self._each(systems, lambda *run: fit_rows(systems, *run, vectors, self._spare()), threads)
-        return Vectors(vectors, rows.masses + _row_sums(batch.matrix, batch.matrix.values))
+        masses = rows.masses + _row_sums(batch.matrix, batch.matrix.values)
+        clicks = rows.clicks + _row_sums(batch.matrix, np.sign(batch.matrix.values))
+        if batch.side == "user":
+            vectors += prior_shares(clicks) * self.mean_user
+        return Vectors(vectors, masses, clicks)
 
     def reasons(
         self, clicks: RatingMatrix, listed: np.ndarray, count: int, threads: int
@@ -116,11 +121,15 @@ class ALSParameters(ChoiceParameters[Vectors]):
         return shares.sum(), np.einsum("i,ij,ij->j", shares, factors, factors)
 
     def _systems(self, side: Side, clicks: RatingMatrix) -> Systems:
-        others, gram, coupling = self.rows(other_side(side)), self.item_gram, _NO_COUPLING
+        others, gram, coupling = self.items, self.item_gram, _NO_COUPLING
         own_rule, other_rule = self.user_rule, self.item_rule
         if side == "item":
             own_rule, other_rule, gram = other_rule, own_rule, self.user_gram.diagonal()
             coupling = self.user_gram - np.diag(gram)
+            rows, columns = np.unique(clicks.columns, return_inverse=True)
+            others = self.users.map(lambda array: array[rows])
+            others.factors[...] -= prior_shares(others.clicks) * self.mean_user
+            clicks = replace(clicks, columns=columns)
         weights = clicks.values * other_rule.weights(others.masses[clicks.columns])
         penalties = self.regularization * own_rule.penalties(_row_sums(clicks, weights))
         lists = frozen(clicks.offsets), frozen(clicks.columns, np.uint32), weights
@@ -140,8 +149,8 @@ class ALSParameters(ChoiceParameters[Vectors]):
         names = "regularization", "unclicked_weight", "user_rule", "item_rule"
         details = {name: getattr(self, name) for name in names}
         details["confidence"] = asdict(self.confidence)
-        grams = {"user_gram": self.user_gram, "item_gram": self.item_gram}
-        return Stored(details, self.users.named("user"), self.items.named("item") | grams)
+        tables = {name: getattr(self, name) for name in TABLES}
+        return Stored(details, self.users.named("user"), self.items.named("item") | tables)
 
     @classmethod
     def from_file(cls, stored: Stored, span: ValueRange) -> Self:
@@ -156,8 +165,7 @@ class ALSParameters(ChoiceParameters[Vectors]):
             unclicked_weight=details["unclicked_weight"],
             user_rule=SideRule(*details["user_rule"]),
             item_rule=SideRule(*details["item_rule"]),
-            user_gram=stored.shared["user_gram"],
-            item_gram=stored.shared["item_gram"],
+            **{name: stored.shared[name] for name in TABLES},
         )
 
     def chosen_options(self) -> dict[str, float]:

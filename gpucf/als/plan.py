@@ -4,13 +4,14 @@ import logging
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from gpucf.als.confidence import Confidence
 from gpucf.als.kernels import AlsKernels, ClickMatrix, Solver, padded_width
 from gpucf.als.options import ALSOptions
-from gpucf.als.parameters import ALSParameters, Vectors
+from gpucf.als.parameters import ALSParameters, Vectors, prior_shares
 from gpucf.als.trainer import AlsTrainer, make_kernels
 from gpucf.als.weights import SideRule, items_in_effect
 from gpucf.als.width import Budget, Size, choose_width
@@ -24,11 +25,19 @@ from gpucf.training.user_slice import user_slice
 log = logging.getLogger("gpucf")
 HELD_OUT = 128  # added to the code of a click in the slice
 GROWTH = 1.2  # of the penalty, in each sweep of the search
-FIRST_SHARE = 0.5  # of the guessed penalty, for the first two sweeps
 MOST_GUESSED = 0.05
-MOST_SWEEPS, BLIND_SWEEPS, WARM_SWEEPS, LAST_SWEEPS = 30, 8, 3, 2
+MOST_SWEEPS, BLIND_SWEEPS, WARM_SWEEPS = 30, 8, 3
 JUDGES, DEPTH = 2000, 50  # the users whose lists steer; longer lists have less noise
-CHEAP_WORK = 1e10  # of a sweep; below it, waiting out the noise costs little
+CHEAP_WORK = 1e10  # of a sweep
+
+
+class Pace(NamedTuple):
+    first_share: float  # of the guessed penalty, for the first two sweeps
+    patience: int
+    last_sweeps: int  # that learn the slice too
+
+
+THOROUGH, BRISK = Pace(0.35, 3, 2), Pace(0.5, 1, 1)
 
 
 class Plan:
@@ -53,7 +62,7 @@ class Plan:
         inherited = self._old.items.factors.shape[1] if self._old else None
         size = Size(int(users), items, int(self._clicks))
         self._factors = choose_width(job, options.factors, inherited, size, budget)
-        self._is_cheap = size.work(self._factors) < CHEAP_WORK
+        self._pace = THOROUGH if size.work(self._factors) < CHEAP_WORK else BRISK
         self._usual_unclicked = 3 * math.sqrt(users * items / self._clicks)
         usual = self._old.unclicked_weight if self._old else self._usual_unclicked
         self._unclicked = options.unclicked_weight or usual
@@ -67,7 +76,7 @@ class Plan:
         def rising(epoch: int) -> float:
             if penalty is not None:
                 return penalty
-            return FIRST_SHARE * fixed * GROWTH ** max(epoch - 2, 0)
+            return self._pace.first_share * fixed * GROWTH ** max(epoch - 2, 0)
 
         if job.validation is not None:
             outcome = self._run(self._name, job, rising, epochs or MOST_SWEEPS)
@@ -79,9 +88,9 @@ class Plan:
             title = "trial" if self._name == "train" else f"{self._name} trial"
             trial = self._run(title, replace(job, validation=aside.ratings), rising, MOST_SWEEPS)
             best, state = trial.kept.train["penalty"], trial.state
-            if penalty is None and trial.kept.number > 2:
-                best /= GROWTH  # the factors lag behind a penalty that rises
-            sweeps = LAST_SWEEPS if self._is_cheap else 1
+            if penalty is None:  # the factors lag behind a penalty that rises
+                best = rising(trial.kept.number - 1)
+            sweeps = self._pace.last_sweeps
             outcome = self._run(self._name, job, lambda epoch: best, sweeps, state)
             return Fitted(self._parameters(outcome), trial.kept.number + sweeps)
         return Fitted(self._parameters(outcome), outcome.kept.number)
@@ -121,7 +130,7 @@ class Plan:
             for arrays in start or ():
                 arrays.clear()  # to free them
             phase = job.ranking_phase(trainer, trainer.lister, JUDGES, DEPTH)
-            return phase._replace(patience=3 if self._is_cheap else 1)
+            return phase._replace(patience=self._pace.patience)
 
         return job.driver.run(name, prepare, limit)
 
@@ -139,7 +148,17 @@ class Plan:
         shared, penalty = outcome.state.shared, outcome.kept.train["penalty"]
         for arrays in outcome.state:
             arrays["vectors"] /= arrays["scales"][:, None]
-        users, items = (Vectors(arrays["vectors"], arrays["masses"]) for arrays in outcome.state)
+        users, items = (
+            Vectors(arrays["vectors"], arrays["masses"], arrays["clicks"])
+            for arrays in outcome.state
+        )
+        sums = self._job.total(float((users.masses > 0).sum()), *users.factors.sum(0, np.float64))
+        mean_user = np.array(sums[1:], np.float32) / np.float32(sums[0])
+
+        def add_prior(run: slice) -> None:
+            users.factors[run] += prior_shares(users.clicks[run]) * mean_user
+
+        run_slices(add_prior, len(users.masses), self._job.threads)
         user_rule, item_rule = (SideRule(*rule) for rule in shared["rules"].tolist())
         return ALSParameters(
             users=users,
@@ -150,6 +169,7 @@ class Plan:
             unclicked_weight=self._unclicked,
             user_rule=user_rule,
             item_rule=item_rule,
+            mean_user=mean_user,
             user_gram=shared["user_gram"].astype(np.float32),
             item_gram=shared["item_gram"].astype(np.float32),
         )

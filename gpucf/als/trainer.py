@@ -14,7 +14,6 @@ from gpucf.als.cpu.passes import CpuAlsKernels
 from gpucf.als.cuda.passes import CudaAlsKernels
 from gpucf.als.cuda.self_check import als_check
 from gpucf.als.kernels import AlsKernels, Problem, Solver, Workspace, make_workspace, padded_width
-from gpucf.als.parameters import popularity
 from gpucf.als.weights import SideWeights, weigh
 from gpucf.comm.protocol import Pending
 from gpucf.comm.streams import broadcast
@@ -178,6 +177,7 @@ class AlsTrainer:
                 "vectors": side.vectors[:, : self._factors].copy(),
                 "scales": side.scales,
                 "masses": side.masses,
+                "clicks": self._job.backend.to_device(side.host.clicks),
             }
             for side in (self._users, self._items)
         )
@@ -199,7 +199,7 @@ class AlsTrainer:
 
     def lister(self) -> Lister:
         backend, users, items = self._job.backend, self._users, self._items
-        biases = popularity(items.masses, items.host.rule)
+        biases = backend.zeros(items.scales.shape)
         ranker = make_ranker(backend, items.vectors / items.scales[:, None], biases)
 
         def top(rows: np.ndarray, n: int, allowed: np.ndarray, skipped: ItemLists) -> np.ndarray:

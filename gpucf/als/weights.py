@@ -46,6 +46,7 @@ class SideWeights(NamedTuple):
 
     rule: SideRule
     masses: np.ndarray
+    clicks: np.ndarray
     weights: np.ndarray
     penalties: np.ndarray  # for a regularization of 1
 
@@ -56,7 +57,7 @@ def weigh(
     """Collective. Both sides' weights, and that of an unclicked cell. `table` is on the device."""
     backend = job.backend
 
-    def sums(side: int, weights: np.ndarray) -> np.ndarray:
+    def sums(side: int, weights: np.ndarray, table: np.ndarray = table) -> np.ndarray:
         own = backend.to_host(solvers[side].sums(table, backend.to_device(weights)))
         return job.comm.allreduce(own).wait() if side else own
 
@@ -78,6 +79,7 @@ def weigh(
     for side in sides:
         slope = math.sqrt(active[side] / active[1 - side])
         rule = rules[side]._replace(slope=slope, floor=slope * unclicked * breadths[1 - side])
-        own = masses[side].astype(np.float32), weights[side], rule.penalties(clicked[side])
-        result.append(SideWeights(rule, *own))
+        clicks = sums(side, np.ones(sizes[1 - side], np.float32), (table > 0).astype(np.float32))
+        counts = masses[side].astype(np.float32), clicks.astype(np.float32)
+        result.append(SideWeights(rule, *counts, weights[side], rule.penalties(clicked[side])))
     return result, unclicked

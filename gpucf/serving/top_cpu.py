@@ -33,10 +33,10 @@ class CpuRanker:
         spare = np.empty(rows.size * (width + 1) + CACHE_LINE // 4, np.float32)
         panels = spare[-spare.ctypes.data % CACHE_LINE // 4 :][: rows.size * (width + 1)]
         table = panels.reshape(len(rows), width + 1, PANEL)
-        table[:, 0] = biases[rows]
         vectors = frozen(vectors, np.float32)
         runs = [slice(start, start + 64) for start in range(0, len(rows), 64)]
         run_tasks(lambda run: _fill_panels(vectors, rows[run], table[run]), runs, threads)
+        table[:, 0] = biases[rows]
         table[:, 0, 1:][rows[:, 1:] == rows[:, :-1]] = np.nan  # padding passes no comparison
 
         slack = ROUNDING * (width + 2)

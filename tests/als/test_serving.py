@@ -7,9 +7,10 @@ import pytest
 
 import gpucf
 from gpucf import Ratings, resources
+from gpucf.als.parameters import prior_shares
 from gpucf.errors import DataError, OptionError, RegressionError
 from tests.als.tastes import als, choices, clicks, fpsgd, genre, stars
-from tests.als.test_training import dense_loss_terms, dense_solutions
+from tests.als.test_training import dense_loss_terms, dense_solutions, solved_users
 
 HORROR, HORRORS, COMEDIES = 3, [3, 11, 19], [5, 13, 21]
 MAKERS = {"als": als, "choices": fpsgd, "bpr": lambda: fpsgd(loss="bpr", epochs=40)}
@@ -30,12 +31,12 @@ def horrors(items):
 
 def test_a_folded_in_user_and_item_solve_the_dense_equations():
     model, (users, items, values) = trained(), choices()
-    terms, (p, q) = dense_loss_terms(model), (model.user_factors, model.item_factors)
+    terms, (p, q) = dense_loss_terms(model), (solved_users(model), model.item_factors.copy())
     model.update(
         Ratings.from_arrays(users[users == 4] + 9000, items[users == 4], values[users == 4])
     )
     expected = dense_solutions(*terms, q.astype(float))[4]
-    np.testing.assert_allclose(model.user_factors[-1], expected, atol=1e-4)
+    np.testing.assert_allclose(solved_users(model)[-1], expected, atol=1e-4)
     model.update(
         Ratings.from_arrays(users[items == 9], items[items == 9] + 900, values[items == 9])
     )
@@ -122,14 +123,15 @@ def test_a_visitor_is_served_without_a_look_at_the_machine(name, monkeypatch):
 def test_reasons_add_up_to_the_score_and_name_no_dislike(name):
     own, values = [3, 11, 5, 13, 6], [5, 4, 5, 4.5, 1]
     model = trained(name).update(Ratings.from_arrays([9000] * 5, own, values))
-    items, scores = model.recommend(9000, n=4)
+    items = model.recommend(9000, n=4)[0]
     reasons, amounts = model.explain(9000, items, n=5)
     assert (genre(reasons[:, 0]) == genre(items)).all() and 6 not in reasons
-    assert (np.nansum(amounts, axis=1) >= scores - 1e-4).all()
     np.testing.assert_equal(model.explain(9000, items[0], n=1), (reasons[0, :1], amounts[0, :1]))
     model.update(Ratings.from_arrays([9001] * 2, own[:2], values[:2]))
     item, score = model.recommend(9001, n=1)
-    assert model.explain(9001, item[0])[1].sum() == pytest.approx(score[0], abs=1e-4)
+    learnt = model.trained.chooser
+    prior = prior_shares(learnt.users.clicks)[-1] * learnt.mean_user @ learnt.items.factors[item[0]]
+    assert model.explain(9001, item[0])[1].sum() + prior == pytest.approx(score[0], abs=1e-4)
 
 
 def test_explanations_say_what_they_need(tmp_path):

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 import gpucf
 from gpucf import Ratings, resources
 from gpucf.als import plan
+from gpucf.als.parameters import prior_shares
 from gpucf.errors import DataError, OptionError, TooLargeError
 from gpucf.trained.parameters import CONFIDENCES
 from tests.als.tastes import ITEMS, USERS, als, choices, clicks, fpsgd, stars
@@ -15,6 +16,12 @@ from tests.ranks.threads import run_ranks
 
 def scores(model):
     return model.user_factors.astype(float) @ model.item_factors.T
+
+
+def solved_users(model):
+    """Less the share of the mean user that each one has."""
+    learnt = model.parameters
+    return model.user_factors - prior_shares(learnt.users.clicks) * learnt.mean_user
 
 
 def dense_loss_terms(model):
@@ -40,7 +47,7 @@ def dense_solutions(clicked, unclicked, penalties, others):
 
 def test_training_ends_where_the_dense_equations_hold(device):
     model = als(device=device, factors=6, epochs=25, regularization=0.01).fit(stars())
-    terms, (p, q) = dense_loss_terms(model), (model.user_factors, model.item_factors)
+    terms, (p, q) = dense_loss_terms(model), (solved_users(model), model.item_factors)
     np.testing.assert_allclose(dense_solutions(*terms, q.astype(float)), p, atol=2e-3)
     turned = (term.T for term in terms)
     np.testing.assert_allclose(dense_solutions(*turned, p.astype(float)), q, atol=3e-2)
