@@ -20,7 +20,7 @@ from gpucf.trained.parameters import Bilinear, ChoiceParameters, FoldIn, RowArra
 from gpucf.trained.profile import SIDES, Biases, DataProfile, Side
 from gpucf.trained.targets import CLICKS, Target
 
-# A user gets up to this share of the mean user, which halves by that many clicks. A few clicks say too
+# A user gets up to this share of the mean user, which halves by that many clicks. So few say too
 # little to outweigh what most people choose.
 PRIOR_SHARE, PRIOR_CLICKS = 0.25, 10
 TASK_CLICKS = 1 << 13

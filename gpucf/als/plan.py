@@ -4,7 +4,6 @@ import logging
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from gpucf.als.confidence import Confidence
 from gpucf.als.kernels import AlsKernels, ClickMatrix, Solver, padded_width
 from gpucf.als.options import ALSOptions
 from gpucf.als.parameters import ALSParameters, Vectors, prior_shares
+from gpucf.als.search import BRISK, THOROUGH, PenaltySearch
 from gpucf.als.trainer import AlsTrainer, make_kernels
 from gpucf.als.weights import SideRule, items_in_effect
 from gpucf.als.width import Budget, Size, choose_width
@@ -24,20 +24,10 @@ from gpucf.training.user_slice import user_slice
 
 log = logging.getLogger("gpucf")
 HELD_OUT = 128  # added to the code of a click in the slice
-GROWTH = 1.2  # of the penalty, in each sweep of the search
-MOST_GUESSED = 0.05
+MOST_GUESSED = 0.02  # a little more can take every factor but popularity's to 0
 MOST_SWEEPS, BLIND_SWEEPS, WARM_SWEEPS = 30, 8, 3
 JUDGES, DEPTH = 2000, 50  # the users whose lists steer; longer lists have less noise
 CHEAP_WORK = 1e10  # of a sweep
-
-
-class Pace(NamedTuple):
-    first_share: float  # of the guessed penalty, for the first two sweeps
-    patience: int
-    last_sweeps: int  # that learn the slice too
-
-
-THOROUGH, BRISK = Pace(0.35, 3, 2), Pace(0.5, 1, 1)
 
 
 class Plan:
@@ -73,11 +63,8 @@ class Plan:
             penalty = self._old.regularization
         fixed = self._guessed_penalty() if penalty is None else penalty
 
-        def rising(epoch: int) -> float:
-            if penalty is not None:
-                return penalty
-            return self._pace.first_share * fixed * GROWTH ** max(epoch - 2, 0)
-
+        search = PenaltySearch(fixed, self._pace, job.driver.history)
+        rising = search.penalty if penalty is None else lambda epoch: fixed
         if job.validation is not None:
             outcome = self._run(self._name, job, rising, epochs or MOST_SWEEPS)
         elif epochs or self._old or not (aside := user_slice(job, self._codes > 0, JUDGES)):
@@ -87,11 +74,9 @@ class Plan:
             self._codes[aside.places] += HELD_OUT
             title = "trial" if self._name == "train" else f"{self._name} trial"
             trial = self._run(title, replace(job, validation=aside.ratings), rising, MOST_SWEEPS)
-            best, state = trial.kept.train["penalty"], trial.state
-            if penalty is None:  # the factors lag behind a penalty that rises
-                best = rising(trial.kept.number - 1)
+            best = search.settled(trial.kept) if penalty is None else penalty
             sweeps = self._pace.last_sweeps
-            outcome = self._run(self._name, job, lambda epoch: best, sweeps, state)
+            outcome = self._run(self._name, job, lambda epoch: best, sweeps, trial.state)
             return Fitted(self._parameters(outcome), trial.kept.number + sweeps)
         return Fitted(self._parameters(outcome), outcome.kept.number)
 
@@ -129,7 +114,9 @@ class Plan:
                 trainer.start_at_random()
             for arrays in start or ():
                 arrays.clear()  # to free them
-            phase = job.ranking_phase(trainer, trainer.lister, JUDGES, DEPTH)
+            phase = job.ranking_phase(trainer, trainer.lister, JUDGES, DEPTH, popularity=True)
+            if self._options.regularization is None and not self._old:
+                phase = phase._replace(must_go_on=PenaltySearch.is_far_off)
             return phase._replace(patience=self._pace.patience)
 
         return job.driver.run(name, prepare, limit)

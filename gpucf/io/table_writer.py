@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from gpucf.data.arrays import Text, one_chunk, to_arrow
 from gpucf.data.columns import is_text
 from gpucf.data.ratings import thread_count
+from gpucf.errors import OutputError
 from gpucf.io.outputs import PathLike, replacing
 from gpucf.threads import run_slices
 
@@ -41,7 +42,7 @@ def write_table(
     There must be a piece, even if it has no rows. Unless `verbatim`, text that a spreadsheet would
     run as a formula gets a ' in CSV.
     """
-    tables = map(_as_table, pieces)
+    tables = map(_as_table, [pieces] if isinstance(pieces, dict) else pieces)
     with _opened(output) as file:
         if output is not None and Path(output).suffix.lower() in (".parquet", ".pq"):
             _write_parquet(tables, file)
@@ -92,7 +93,8 @@ def _as_arrow(column: Any) -> Any:
 def _write_parquet(tables: Iterator[Any], file: IO[bytes]) -> None:
     from pyarrow import parquet
 
-    first = next(tables)
+    if (first := next(tables, None)) is None:
+        raise OutputError("There is no piece to write. Give at least one, even if it has no rows.")
     with parquet.ParquetWriter(file, first.schema) as writer:
         writer.write_batch(first)
         for table in tables:

@@ -30,9 +30,8 @@ KIND = "checkpoint"
 
 
 class CheckpointFile:
-    def __init__(self, path: str, interval: float, comm: Team, defaults: dict[str, Any]) -> None:
-        """`defaults` stand in for options that were added after the file was written."""
-        self.path, self._interval, self._comm, self._defaults = path, interval, comm, defaults
+    def __init__(self, path: str, interval: float, comm: Team) -> None:
+        self.path, self._interval, self._comm = path, interval, comm
         self._job: dict[str, Any] = {}  # what the header says besides the runs
         self._last_saved = monotonic()
         self._cleanup = ExitStack()
@@ -57,16 +56,24 @@ class CheckpointFile:
         return gather_values(self._comm, found)[0]
 
     def resume(
-        self, options: dict[str, Any], marks: dict[str, Any], users: int, backend: Backend
+        self,
+        options: dict[str, Any],
+        defaults: dict[str, Any],
+        marks: dict[str, Any],
+        users: int,
+        backend: Backend,
     ) -> list[Run]:
-        """Collective. The runs so far, for this rank's `users`. `marks` identify the data."""
+        """Collective. The runs so far, for this rank's `users`. `marks` identify the data.
+
+        `defaults` stand in for options that were added after the file was written.
+        """
         comm = self._comm
         header, arrays = None, Arrays()
         if comm.rank == 0 and Path(self.path).exists():
             header, arrays = read_archive(self.path, KIND)
         header = gather_values(comm, header)[0]
         runs = []
-        if header and (changes := self._changes(header, options, marks)):
+        if header and (changes := self._changes(header, options, defaults, marks)):
             if not header.get("finished"):
                 raise OptionError(
                     f"The checkpoint {self.path} is of another job: {'; '.join(changes)}. "
@@ -163,9 +170,13 @@ class CheckpointFile:
         return runs
 
     def _changes(
-        self, header: dict[str, Any], options: dict[str, Any], marks: dict[str, Any]
+        self,
+        header: dict[str, Any],
+        options: dict[str, Any],
+        defaults: dict[str, Any],
+        marks: dict[str, Any],
     ) -> list[str]:
-        then, now = self._defaults | header["options"], options
+        then, now = defaults | header["options"], options
         names = ["algorithm"] if then["algorithm"] != now["algorithm"] else now
         changes = [
             f"{spelled(name)} was {_shown(then.get(name))} and is now {_shown(now[name])}"

@@ -56,6 +56,7 @@ class Phase(NamedTuple):
     validation: Callable[[], Scores] | None = None  # steers: the best epoch is kept
     test: Callable[[], Scores] | None = None  # only recorded
     patience: int = PATIENCE
+    must_go_on: Callable[[Epoch], bool] = lambda epoch: False  # though the score has stalled
 
 
 class Outcome(NamedTuple):
@@ -155,7 +156,7 @@ class Driver:
             self.history.append(epoch)
             self.on_epoch(epoch)
             stalled = phase.validation and _stalled(epochs, trainer.warm_up, phase.patience)
-            if step.converged or stalled or number == limit:
+            if step.converged or (stalled and not phase.must_go_on(epoch)) or number == limit:
                 break
             self._checkpoint(so_far)
         with self.stopwatch.section("finish"):

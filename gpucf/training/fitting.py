@@ -16,6 +16,7 @@ from gpucf.data.splits import held_out_mask
 from gpucf.errors import DataError
 from gpucf.evaluation.metrics import Scores
 from gpucf.evaluation.tuning import Attempt
+from gpucf.options.declare import declared
 from gpucf.options.training import check_one_test
 from gpucf.serving.snapshot import Snapshot
 from gpucf.threads import run_slices
@@ -56,7 +57,8 @@ def fit(
         if checkpoint:
             marks = _data_marks(session, inputs, warm_start)
             users = len(inputs.train.users)
-            driver.resumed = checkpoint.resume(settings, marks, users, session.backend)
+            defaults = {field.name: field.default for field in declared(options)}
+            driver.resumed = checkpoint.resume(settings, defaults, marks, users, session.backend)
         job, test = _load(session, inputs, driver, options.seed, test_size, warm_start)
         latest = latest_times(inputs.train, comm)
         fitted = options.plan(job)

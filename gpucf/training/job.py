@@ -83,10 +83,12 @@ class Job:
         make_lister: Callable[[], Lister],
         least_users: int = LEAST_SAMPLE,
         n: int = DEFAULT_LENGTH,
+        popularity: bool = False,
     ) -> Phase:
         """Collective. Each epoch is scored by the lists of as many users as it can afford.
 
-        Only the finished model is scored on the test ratings.
+        Only the finished model is scored on the test ratings. With `popularity`, that baseline's
+        NDCG comes last among the scores.
         """
         if self.validation is None:
             return Phase(trainer)
@@ -94,7 +96,13 @@ class Job:
         evaluator.n = n
         affordable = ITEMS_PER_CLICK * self.data.count / len(self.data.item_counts)
         sample = evaluator.sample(max(affordable, least_users))
-        return Phase(trainer, lambda: ndcg_first(evaluator.ranking([make_lister()], sample)[0]))
+        beside = {}
+        if popularity:
+            name, value = evaluator.ranking([evaluator.popular], sample)[0].popitem()
+            beside = {f"baseline_{name}": value}
+        return Phase(
+            trainer, lambda: ndcg_first(evaluator.ranking([make_lister()], sample)[0]) | beside
+        )
 
     def can_spare_a_slice(self, target: Target) -> bool:
         """Collective. A user is ranked only with clicks on both sides, so one does not count."""

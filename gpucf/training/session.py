@@ -9,7 +9,7 @@ from gpucf.comm.team import Team, gather_values
 from gpucf.device.protocol import Backend
 from gpucf.errors import OptionError
 from gpucf.jit.compiler import compile_seconds
-from gpucf.options.declare import declared, spelled
+from gpucf.options.declare import spelled
 from gpucf.options.running import RunOptions
 from gpucf.pools import bounded_pools
 from gpucf.stopwatch import Stopwatch
@@ -42,9 +42,7 @@ def open_session(options: RunOptions, self_checks: SelfChecks, runs: int = 1) ->
         checkpoint = None
         require_agreement(comm, {"checkpoint": options.checkpoint is not None})
         if options.checkpoint is not None:
-            path, interval = options.checkpoint, options.checkpoint_interval
-            defaults = {field.name: field.default for field in declared(options)}
-            checkpoint = CheckpointFile(path, interval, comm, defaults)
+            checkpoint = CheckpointFile(options.checkpoint, options.checkpoint_interval, comm)
         with bounded_pools(placement.threads), checkpoint.in_use() if checkpoint else nullcontext():
             stopwatch = Stopwatch(
                 lambda: compile_seconds() + placement.backend.compile_seconds,

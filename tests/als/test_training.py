@@ -67,6 +67,15 @@ def test_one_run_finds_a_penalty_as_good_as_a_grid_does():
     assert ndcg() > 0.96 * max(grid) > min(grid)
 
 
+def test_a_guess_that_is_far_too_low_still_ends_near_popularity(monkeypatch):
+    random = np.random.default_rng(0)
+    users, items = np.nonzero(random.random((USERS, ITEMS)) < 3 / (np.arange(ITEMS) + 6))
+    monkeypatch.setattr(plan, "MOST_GUESSED", 1e-4)
+    monkeypatch.setattr(plan, "CHEAP_WORK", 0)
+    summary = als().fit(Ratings.from_arrays(users, items), test_size=0.2).summary
+    assert summary["test_ndcg_at_10"] > 0.7 * summary["baseline_ndcg_at_10"]
+
+
 def test_the_slice_that_steers_is_learnt_in_the_end():
     searched = als().fit(clicks())
     assert {epoch.phase for epoch in searched.history} == {"trial", "train"}

@@ -9,6 +9,7 @@ import pytest
 import gpucf
 from gpucf.trained.archive import FORMAT_VERSION
 from tests.formats.samples import CHECKPOINTS, HERE, ITEMS, MODELS, USERS, answers, ratings
+from tests.planted import FACTORS, write_csv
 
 
 def in_every_version(samples):
@@ -46,3 +47,11 @@ def test_a_released_checkpoint_is_continued(version, name, tmp_path):
     assert len(model.history) > len(ran)
     assert model.history[-len(ran) :] == ran
     assert model.history[-1].number == (sample.epochs or model.summary["epochs"])
+
+
+def test_the_command_continues_a_checkpoint_from_before_auto_and_choices(command, tmp_path):
+    path = shutil.copy(HERE / "1" / "fpsgd.checkpoint", tmp_path)
+    data = write_csv(tmp_path / "ratings.csv", *ratings().to_arrays())
+    words = "--factors", FACTORS, "--epochs", 6, "--output", tmp_path / "model.npz"
+    status, _, err = command("train", data, "--checkpoint", path, *words)
+    assert status == 0 and "Continuing from" in err

@@ -69,6 +69,8 @@ def read_tables(
 def _read_table(source: Source, encoding: str, separator_of: Callable[[list[str]], str]) -> Table:
     name = source.name
     with opened(source) as file:
+        if file.start.startswith(b"PK\x03\x04"):
+            raise DataError(f"{name} is an archive, such as a model. Give a text or Parquet file.")
         if _binary_format(source, file):
             with failures_named(name):
                 return Table(name, table_rows(source, file), is_named=True)
