@@ -12,7 +12,11 @@ def run(bench: Bench) -> None:
     for folder in bench.real:
         train, test = (gpucf.read_ratings(folder / f"{part}.txt") for part in ("train", "test"))
         for name, kind in MODELS.items():
-            summary = kind(device="cpu", threads=bench.threads).fit(train, test=test).summary
+            summary = (
+                kind(device="cpu", threads=bench.threads, choices=False)
+                .fit(train, test=test)
+                .summary
+            )
             scores = summary["test_rmse"], "RMSE", "biases", summary["baseline_rmse"]
             bench.record(f"{folder.name}, {name}", *scores)
         train, test = (gpucf.Ratings.from_arrays(*part.to_arrays()[:2]) for part in (train, test))

@@ -22,7 +22,7 @@ def run(bench: Bench) -> None:
         for name, kind in MODELS.items():
             label, make = (
                 f"{folder.name}, {name}",
-                partial(kind, device="cpu", threads=bench.threads),
+                partial(kind, device="cpu", threads=bench.threads, choices=False),
             )
             old, warm, cold = make().fit(train.split(NEW_RATINGS, seed=1)[0]), make(), make()
             spent = best_seconds(partial(warm.fit, train, warm_start=old), partial(cold.fit, train))

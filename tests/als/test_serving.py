@@ -114,9 +114,11 @@ def test_a_model_of_clicks_refuses_a_few_values_that_may_be_dislikes_and_judges_
 def test_a_visitor_is_served_without_a_look_at_the_machine(name, monkeypatch):
     model = trained(name)
     expected = model.recommend_from(HORRORS, [5, 4, 3])
+    model.recommend(1, by="prediction")
     monkeypatch.setattr(resources, "_words", None)
     np.testing.assert_equal(model.recommend_from([*HORRORS, 999], [5, 4, 3, 3]), expected)
     assert horrors(model.recommend_from(HORRORS)[0]) >= 5
+    assert len(model.recommend_from(HORRORS, [5, 4, 3], by="prediction")[0]) == 10
 
 
 @pytest.mark.parametrize("name", ["als", "choices"])
