@@ -6,7 +6,13 @@ from typing import Any
 from gpucf.algorithms import ALGORITHMS, model_class
 from gpucf.device.cuda.self_check import SelfCheck
 from gpucf.model import Model
-from gpucf.options.choosing import FOR_CLICKS, FOR_VALUES, check_options, may_be_for_clicks
+from gpucf.options.choosing import (
+    FOR_CLICKS,
+    FOR_VALUES,
+    check_options,
+    likeliest_algorithm,
+    may_be_for_clicks,
+)
 from gpucf.options.declare import declared
 from gpucf.trained.model import TrainedModel
 from gpucf.training.inputs import Inputs
@@ -37,7 +43,8 @@ class Auto(Model[Any]):
         return model
 
     def self_checks(self, clicks: bool) -> list[SelfCheck]:
-        return self._as(self._followed or self._by_data(clicks)).self_checks(clicks)
+        likely = self._by_data(clicks) if clicks else likeliest_algorithm(self.given)
+        return self._as(self._followed or likely).self_checks(clicks)
 
     def settled(
         self, session: Session, inputs: Inputs, warm_start: TrainedModel | None

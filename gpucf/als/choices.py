@@ -29,8 +29,9 @@ class ModelOfValues(Model[Learnt], ValueOptions):
         from gpucf.als.plan import Plan
 
         log.info("%s Training the choice model.", job.data.liking)
+        names = "choices trial", "choices"
         with job.driver.unrecorded(_show):
-            plan = Plan(ALSOptions(), replace(job, validation=None), "choices", BUDGET)
+            plan = Plan(ALSOptions(), replace(job, validation=None), names, BUDGET)
             return cast(ChoiceParameters[Any], plan.fit().parameters)
 
 

@@ -31,7 +31,7 @@ class ALS(Model[ALSParameters], ALSOptions):
 
     def plan(self, job: Job) -> Fitted:
         log.info("%s", job.data.liking)
-        return Plan(self, job, "train", BUDGET).fit()
+        return Plan(self, job, ("trial", "train"), BUDGET).fit()
 
     def self_checks(self, clicks: bool) -> list[SelfCheck]:
         return checks_for(self.factors)

@@ -11,13 +11,15 @@ from gpucf.als.confidence import Confidence
 from gpucf.als.kernels import AlsKernels, ClickMatrix, Solver, padded_width
 from gpucf.als.options import ALSOptions
 from gpucf.als.parameters import ALSParameters, Vectors, prior_shares
-from gpucf.als.search import BRISK, THOROUGH, PenaltySearch
+from gpucf.als.search import DEPTH, FOR_CHEAP_SWEEPS, FOR_COSTLY_SWEEPS, PenaltySearch
 from gpucf.als.trainer import AlsTrainer, make_kernels
 from gpucf.als.weights import SideRule, items_in_effect
 from gpucf.als.width import Budget, Size, choose_width
+from gpucf.errors import OptionError
 from gpucf.lazy import cached_property
 from gpucf.threads import run_slices
 from gpucf.trained.parameters import CONFIDENCES
+from gpucf.trained.profile import SIDES
 from gpucf.training.driver import Outcome, Phase, State
 from gpucf.training.job import Fitted, Job
 from gpucf.training.user_slice import user_slice
@@ -26,14 +28,17 @@ log = logging.getLogger("gpucf")
 HELD_OUT = 128  # added to the code of a click in the slice
 MOST_GUESSED = 0.02  # a little more can take every factor but popularity's to 0
 MOST_SWEEPS, BLIND_SWEEPS, WARM_SWEEPS = 30, 8, 3
-JUDGES, DEPTH = 2000, 50  # the users whose lists steer; longer lists have less noise
+SAMPLE = 2000  # users whose lists steer
 CHEAP_WORK = 1e10  # of a sweep
+VANISHED, IDLE = 1e-6, 1e-3  # a factor's term of the Gram matrix; and that over the first one's
 
 
 class Plan:
-    def __init__(self, options: ALSOptions, job: Job, name: str, budget: Budget) -> None:
-        """Collective. Runs are called `name`. `job.warm_start` is used if it has choices."""
-        self._options, self._job, self._name = options, job, name
+    def __init__(
+        self, options: ALSOptions, job: Job, names: tuple[str, str], budget: Budget
+    ) -> None:
+        """Collective. `names` are those of the trial and of the final run."""
+        self._options, self._job, (self._trial_name, self._name) = options, job, names
         old = job.warm_start and job.warm_start.chooser
         self._old = old if isinstance(old, ALSParameters) else None
         self._confidence = confidence = Confidence.of(job)
@@ -50,9 +55,13 @@ class Plan:
         job.require_clicks(self._clicks)
         items = int(np.count_nonzero(job.data.item_counts))
         inherited = self._old.items.factors.shape[1] if self._old else None
+        for run in job.driver.resumed[:1]:  # memory may have chosen otherwise, then and there
+            inherited = (run.current or run.kept).shared["vectors"].shape[1]
         size = Size(int(users), items, int(self._clicks))
         self._factors = choose_width(job, options.factors, inherited, size, budget)
-        self._pace = THOROUGH if size.work(self._factors) < CHEAP_WORK else BRISK
+        self._schedule = (
+            FOR_CHEAP_SWEEPS if size.work(self._factors) < CHEAP_WORK else FOR_COSTLY_SWEEPS
+        )
         self._usual_unclicked = 3 * math.sqrt(users * items / self._clicks)
         usual = self._old.unclicked_weight if self._old else self._usual_unclicked
         self._unclicked = options.unclicked_weight or usual
@@ -63,19 +72,19 @@ class Plan:
             penalty = self._old.regularization
         fixed = self._guessed_penalty() if penalty is None else penalty
 
-        search = PenaltySearch(fixed, self._pace, job.driver.history)
-        rising = search.penalty if penalty is None else lambda epoch: fixed
+        search = PenaltySearch(fixed, self._schedule, job.driver.history)
+        penalties = search.penalty if penalty is None else lambda epoch: fixed
         if job.validation is not None:
-            outcome = self._run(self._name, job, rising, epochs or MOST_SWEEPS)
-        elif epochs or self._old or not (aside := user_slice(job, self._codes > 0, JUDGES)):
+            outcome = self._run(self._name, job, penalties, epochs or MOST_SWEEPS)
+        elif epochs or self._old or not (aside := user_slice(job, self._codes > 0, SAMPLE)):
             sweeps = epochs or (WARM_SWEEPS if self._old else BLIND_SWEEPS)
             outcome = self._run(self._name, job, lambda epoch: fixed, sweeps)
         else:
             self._codes[aside.places] += HELD_OUT
-            title = "trial" if self._name == "train" else f"{self._name} trial"
-            trial = self._run(title, replace(job, validation=aside.ratings), rising, MOST_SWEEPS)
+            steered = replace(job, validation=aside.ratings)
+            trial = self._run(self._trial_name, steered, penalties, MOST_SWEEPS)
             best = search.settled(trial.kept) if penalty is None else penalty
-            sweeps = self._pace.last_sweeps
+            sweeps = self._schedule.last_sweeps
             outcome = self._run(self._name, job, lambda epoch: best, sweeps, trial.state)
             return Fitted(self._parameters(outcome), trial.kept.number + sweeps)
         return Fitted(self._parameters(outcome), outcome.kept.number)
@@ -105,34 +114,43 @@ class Plan:
         """The slice is learnt by a run that has a `start`."""
 
         def prepare() -> Phase:
-            table = np.concatenate([CONFIDENCES, CONFIDENCES * np.float32(start is not None)])
+            of_slice = CONFIDENCES if start else np.zeros_like(CONFIDENCES)
+            table = np.concatenate([CONFIDENCES, of_slice])
             trainer = AlsTrainer(job, *self._device, table, self._factors, self._unclicked, penalty)
             if start or self._old:
                 trainer.restore((start or self._inherited()).map(job.backend.to_device))
                 trainer.users_are_stale = not start
-            else:
-                trainer.start_at_random()
+            if not start:  # new rows that have only each other would never leave 0
+                trainer.start_at_random(self._new_items())
             for arrays in start or ():
                 arrays.clear()  # to free them
-            phase = job.ranking_phase(trainer, trainer.lister, JUDGES, DEPTH, popularity=True)
+            phase = job.ranking_phase(trainer, trainer.lister, SAMPLE, DEPTH, popularity=True)
             if self._options.regularization is None and not self._old:
                 phase = phase._replace(must_go_on=PenaltySearch.is_far_off)
-            return phase._replace(patience=self._pace.patience)
+            return phase._replace(patience=self._schedule.patience)
 
         return job.driver.run(name, prepare, limit)
+
+    def _new_items(self) -> np.ndarray:
+        if not self._old:
+            return np.arange(len(self._job.data.item_counts))
+        rows = self._job.warm_start_rows()[1]
+        return np.flatnonzero((rows < 0) | (self._old.items.masses[rows] == 0))
 
     def _inherited(self) -> State:
         """New rows start at 0."""
         assert self._old
         sides = []
-        for old, rows in zip((self._old.users, self._old.items), self._job.warm_start_rows()):  # noqa: B905
-            vectors = old.factors[rows]
+        for side, rows in zip(SIDES, self._job.warm_start_rows(), strict=True):
+            vectors = self._old.rows(side).factors[rows]
             vectors[rows < 0] = 0
             sides.append({"vectors": vectors, "scales": np.ones(len(rows), np.float32)})
         return State(*sides)
 
     def _parameters(self, outcome: Outcome) -> ALSParameters:
         shared, penalty = outcome.state.shared, outcome.kept.train["penalty"]
+        if self._options.regularization is not None:
+            _check_not_crushed(shared["item_gram"], penalty)
         for arrays in outcome.state:
             arrays["vectors"] /= arrays["scales"][:, None]
         users, items = (
@@ -160,3 +178,14 @@ class Plan:
             user_gram=shared["user_gram"].astype(np.float32),
             item_gram=shared["item_gram"].astype(np.float32),
         )
+
+
+def _check_not_crushed(gram: np.ndarray, penalty: float) -> None:
+    """The first factor is popularity, and the last to go."""
+    cure = "Try 0.01, or leave it out."
+    if gram[0] < VANISHED:
+        raise OptionError(
+            f"regularization (--regularization) {penalty:g} takes every factor to 0. {cure}"
+        )
+    if len(gram) > 1 and gram[1] < IDLE * gram[0]:
+        log.warning("At a penalty of %g, everyone gets much the same list. %s", penalty, cure)

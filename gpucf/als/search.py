@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gpucf.evaluation.metrics import ndcg_name
 from gpucf.trained.model import Epoch
 
+DEPTH = 50  # of the lists that steer; longer ones have less noise
 HIGH_PENALTY = 0.05  # beyond it, poor lists are not for want of a penalty
 POOR = 0.9  # of popularity's score, which a high enough penalty always comes close to
 
 
-class Pace(NamedTuple):
+class Schedule(NamedTuple):
     first_share: float  # of the guessed penalty, for the first two sweeps
     growth: float
     leap: float  # the growth while the lists are poor
@@ -17,28 +19,29 @@ class Pace(NamedTuple):
     last_sweeps: int  # that learn the slice too
 
 
-THOROUGH, BRISK = Pace(0.35, 1.2, 1.5, 3, 2), Pace(0.5, 1.3, 3, 1, 1)
+FOR_CHEAP_SWEEPS = Schedule(first_share=0.35, growth=1.2, leap=1.5, patience=3, last_sweeps=2)
+FOR_COSTLY_SWEEPS = Schedule(first_share=0.5, growth=1.3, leap=3, patience=1, last_sweeps=1)
 
 
 @dataclass(frozen=True)
 class PenaltySearch:
     guess: float
-    pace: Pace
+    schedule: Schedule
     history: list[Epoch]  # the driver's, which a checkpoint restores
 
     def penalty(self, epoch: int) -> float:
         if epoch <= 2:
-            return self.pace.first_share * self.guess
+            return self.schedule.first_share * self.guess
         last = self.history[-1]
         return last.train["penalty"] * (
-            self.pace.leap if self.is_far_off(last) else self.pace.growth
+            self.schedule.leap if self.is_far_off(last) else self.schedule.growth
         )
 
     @staticmethod
     def is_far_off(epoch: Epoch) -> bool:
-        ours, *_, popular = epoch.validation.values()
+        ours, popular = (epoch.validation[name + ndcg_name(DEPTH)] for name in ("", "baseline_"))
         return ours < POOR * popular and epoch.train["penalty"] < HIGH_PENALTY
 
     def settled(self, best: Epoch) -> float:
         """The factors lag behind a penalty that rises."""
-        return best.train["penalty"] / (self.pace.growth if best.number > 2 else 1)
+        return best.train["penalty"] / (self.schedule.growth if best.number > 2 else 1)

@@ -6,7 +6,6 @@ Users stay on their rank. Every rank holds all items, and they take the items' s
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ from gpucf.device.protocol import Backend
 from gpucf.errors import DivergenceError
 from gpucf.evaluation.evaluator import Lister
 from gpucf.serving.top import make_ranker
-from gpucf.trained.profile import SIDES
+from gpucf.trained.profile import SIDES, Side
 from gpucf.trained.seen import ItemLists
 from gpucf.training.driver import State, Step
 from gpucf.training.job import Job
@@ -80,9 +79,11 @@ class AlsTrainer:
         self._space: Workspace | None = None
         self.users_are_stale = True  # so that the first sweep begins with them
 
-    def _side(self, name: Any, host: SideWeights, solver: Solver) -> SideState:
+    def _side(self, name: Side, host: SideWeights, solver: Solver) -> SideState:
         job, masses = self._job, host.masses
-        total = job.total(masses.sum(dtype=np.float64) * (name == "user" or job.comm.rank == 0))[0]
+        total = float(masses.sum(dtype=np.float64))
+        if name == "user":
+            total = job.total(total)[0]
         chances = np.minimum(masses * (TYPICAL_ROWS / total), 1)
         sample = np.flatnonzero(job.data.ids(name).hashes() % (1 << 24) / (1 << 24) < chances)
         shares = (masses[sample] / chances[sample] / total).astype(np.float32)
@@ -90,13 +91,14 @@ class AlsTrainer:
         vectors = job.backend.zeros((len(masses), self._width))
         return SideState(host, solver, vectors, *map(job.backend.to_device, arrays))
 
-    def start_at_random(self) -> None:
-        items, factors = self._items, self._factors
-        values = self._job.random(factors).random((len(items.vectors), factors), np.float32)
+    def start_at_random(self, rows: np.ndarray) -> None:
+        """For these items. The first sweep begins with the users."""
+        host, factors, to_device = self._items.host, self._factors, self._job.backend.to_device
+        values = self._job.random(factors).random((len(rows), factors), np.float32)
         values -= 0.5
-        gains = START / factors**0.5 * np.sqrt(items.host.weights) * (items.host.masses > 0)
-        values *= gains.astype(np.float32)[:, None]
-        items.vectors[:, :factors] = self._job.backend.to_device(values)
+        gains = np.where(host.masses[rows] > 0, np.sqrt(host.weights[rows]), 0)
+        values *= (START / factors**0.5 * gains).astype(np.float32)[:, None]
+        self._items.vectors[to_device(rows), :factors] = to_device(values)
 
     def run_epoch(self, epoch: int) -> Step:
         regularization = max(self._regularization(epoch), LEAST_REGULARIZATION)
@@ -134,10 +136,16 @@ class AlsTrainer:
         typical = (other.vectors[other.sample] ** 2 * other.shares).sum(axis=0)
         if other is self._users:
             typical = job.comm.allreduce(typical).wait()
-        penalties = own.penalties * np.float32(regularization)
         return Problem(
-            *(own.vectors, own.scales, penalties, own.masses, other.vectors, other.scales),
-            *(to_device(diagonal), typical, self._table),
+            vectors=own.vectors,
+            scales=own.scales,
+            penalties=own.penalties * np.float32(regularization),
+            masses=own.masses,
+            others=other.vectors,
+            other_scales=other.scales,
+            gram=to_device(diagonal),
+            typical=typical,
+            confidences=self._table,
         )
 
     def _diagonalised(self, gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

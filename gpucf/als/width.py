@@ -68,7 +68,9 @@ def _fits(job: Job, width: int) -> bool:
 
 def _require_memory(job: Job, width: int) -> None:
     users, items = len(job.data.user_counts), len(job.data.item_counts)
-    rows = USER_COPIES * users + (ITEM_COPIES + SHARED_STEP_COPIES * (job.comm.size > 1)) * items
+    rows = USER_COPIES * users + ITEM_COPIES * items
+    if job.comm.size > 1:
+        rows += SHARED_STEP_COPIES * items
     need = BYTES_PER_CLICK * len(job.data.ratings) + 4 * padded_width(width) * rows
     cure = (
         "Use more ranks or, for als, fewer factors (--factors). A model of values can do without "

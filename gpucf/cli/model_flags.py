@@ -6,7 +6,14 @@ from typing import Any
 import gpucf
 from gpucf.algorithms import ALGORITHMS, model_class, options_class
 from gpucf.cli.flags import add_flags, parsed
-from gpucf.options.choosing import AUTO, FOR_CLICKS, FOR_VALUES, check_options, option_names
+from gpucf.options.choosing import (
+    AUTO,
+    FOR_CLICKS,
+    FOR_VALUES,
+    check_options,
+    likeliest_algorithm,
+    option_names,
+)
 from gpucf.options.declare import declared
 from gpucf.options.training import ValueOptions
 
@@ -16,8 +23,9 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--algorithm",
         choices=[AUTO, *ALGORITHMS],
-        help=f"(default: {AUTO}, which is {FOR_CLICKS} for clicks and {FOR_VALUES} for values, or "
-        "that of --warm-start)",
+        help=f"(default: {AUTO}, which is {FOR_CLICKS} for clicks and {FOR_VALUES} for values. It "
+        f"follows --warm-start, and is {FOR_VALUES} with --regularization, --no-choices or an "
+        "option that is its alone)",
     )
     add_flags(parser, ValueOptions)
     added = {field.name for field in declared(ValueOptions)}
@@ -44,7 +52,7 @@ def model_options(arguments: argparse.Namespace) -> dict[str, Any]:
     for name in sorted(ALGORITHMS, key=lambda name: name == likeliest):  # its own rules come last
         options |= parsed(arguments, options_class(name))
     if chosen != AUTO or not getattr(arguments, "warm_start", None):
-        check_options(likeliest, options)
+        check_options(likeliest_algorithm(options) if chosen == AUTO else chosen, options)
     return options
 
 

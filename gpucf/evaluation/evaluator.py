@@ -14,13 +14,13 @@ from gpucf.evaluation.metrics import (
     Scores,
     metric_sums,
     metric_values,
+    ndcg_name,
     popular_items,
     ranking_names,
     ranking_sums,
 )
 from gpucf.lazy import cached_property
 from gpucf.options.serving import DEFAULT_LENGTH
-from gpucf.serving.new_ratings import liking_of
 from gpucf.serving.predicting import predict_rows
 from gpucf.serving.recommending import RESULT_COST
 from gpucf.serving.snapshot import Snapshot
@@ -65,7 +65,7 @@ class Evaluator:
         model, backend = snapshot.model, CpuBackend(snapshot.threads)
         values, trained = ratings.matrix.values, model.trained_on(ratings)
         if least is None and model.liking:
-            relevant = liking_of(model, ratings).is_click(values) & ~trained
+            relevant = model.liking.clicks_among(ratings) & ~trained
         else:
             least = model.target.least_relevant(model.span) if least is None else least
             relevant = (values >= np.float32(least)) & ~trained
@@ -84,8 +84,9 @@ class Evaluator:
         both = self.errors(self.predictions(snapshot)), self.errors(self.baseline_predictions)
         if snapshot.model.choices:
             lists = self.ranking([self.lister(snapshot), self.popular], self.sample(MOST_SAMPLE))
+            name = ndcg_name(self.n)
             for errors, ranking in zip(both, lists, strict=True):
-                errors.update(list(ranking.items())[-1:])
+                errors.update({name: ranking[name]} if ranking else {})
         return both
 
     def predictions(self, snapshot: Snapshot) -> np.ndarray:

@@ -68,8 +68,12 @@ def badness(name: str, value: float) -> float:
     return value if name in _TERMS and name != "accuracy" else -value
 
 
+def ndcg_name(n: int) -> str:
+    return f"ndcg_at_{n}"
+
+
 def ranking_names(n: int) -> tuple[str, ...]:
-    return f"precision_at_{n}", f"recall_at_{n}", f"ndcg_at_{n}"
+    return f"precision_at_{n}", f"recall_at_{n}", ndcg_name(n)
 
 
 def ranking_sums(

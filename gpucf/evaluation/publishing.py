@@ -1,6 +1,7 @@
 """Lets a new model replace an old one only if it is not worse."""
 
 import logging
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -13,8 +14,9 @@ from gpucf.comm.team import gather_values
 from gpucf.data.ratings import Ratings, check_is_ratings
 from gpucf.data.shards.ratings import gather_ratings
 from gpucf.errors import OptionError, RegressionError
-from gpucf.evaluation.evaluator import MOST_SAMPLE, Evaluator
-from gpucf.evaluation.metrics import Scores, badness, ranking_names
+from gpucf.evaluation.evaluator import Evaluator
+from gpucf.evaluation.list_comparison import compare_lists
+from gpucf.evaluation.metrics import Scores, badness
 from gpucf.io.outputs import PathLike, taking_turn
 from gpucf.options.declare import NOT_NEGATIVE
 from gpucf.serving.snapshot import Snapshot
@@ -30,7 +32,7 @@ log = logging.getLogger("gpucf")
 LEAST_PAIRS = 20
 MOST_LOST = 0.25  # of the old model's ratings may belong to ids that are gone
 MOST_SHRUNK = 0.1
-GROUPS, STANDARD_ERRORS = 20, 3  # of users, whose spread shows what chance does to their lists
+STANDARD_ERRORS = 3
 _OVERRULE = "To replace it anyway, leave out max_regression (--max-regression) once."
 
 
@@ -92,24 +94,30 @@ def _compare(snapshot: Snapshot, path: PathLike, held_out: Ratings, limit: float
         )
     _check_coverage(new, old, max(limit, MOST_LOST))
     _check_size_and_age(new, old)
-    fair = held_out.select(_fair_pairs(new, old, held_out), threads=snapshot.threads)
-    scores = _scores(snapshot, fair, new.target)
-    name, now = next(iter(scores.items()))
-    rival = Snapshot(old, *snapshot.given)
-    before = _scores(rival, fair, new.target)[name]
-    where = f"On {len(fair):,} pairs that neither model trained on"
-    regression = _judge(where, name, now, before, limit)
-    facts = {
-        "metric": name,
-        "pairs": len(fair),
-        "new": now,
-        "old": before,
-        "regression": regression,
-    }
-    has_lists = new.choices or old.choices
-    return {"comparison": facts} | (
-        _compare_lists(snapshot, rival, fair, limit) if has_lists else {}
-    )
+    is_fair = _fair_pairs(new, old, held_out)
+    unfair, fair = held_out.divide(is_fair, threads=snapshot.threads)
+    rival, result = Snapshot(old, *snapshot.given), {}
+    where, facts = f"On {len(fair):,} pairs that neither model trained on", {"pairs": len(fair)}
+    if new.target.is_ranking:
+        snapshot.recommender().skipped(include_seen=False)  # refuses a model with no seen lists
+        if not (lists := compare_lists(snapshot, rival, fair, unfair)):
+            raise RegressionError(
+                f"None of the held-out pairs is a click, so the old model is kept. {_OVERRULE}"
+            )
+        return {"comparison": facts | _verdict(where, lists.metric, lists.new, lists.old, limit)}
+    name = new.target.metrics[0]
+    now, before = (_errors(one, fair, new.target)[name] for one in (snapshot, rival))
+    result["comparison"] = facts | _verdict(where, name, now, before, limit)
+    if new.choices or old.choices:
+        if new.seen is None or not (lists := compare_lists(snapshot, rival, fair, unfair)):
+            log.warning("No user can be ranked, so the lists are not compared.")
+            return result
+        # NDCG is far noisier than RMSE, for which the limit was chosen.
+        is_chance = lists.old - lists.new <= STANDARD_ERRORS * lists.standard_error
+        where, limit = f"In the lists of {lists.users:,} users", math.inf if is_chance else limit
+        verdict = _verdict(where, lists.metric, lists.new, lists.old, limit)
+        result["list_comparison"] = {"users": lists.users} | verdict
+    return result
 
 
 def _check_coverage(new: TrainedModel, old: TrainedModel, limit: float) -> None:
@@ -162,52 +170,19 @@ def _fair_pairs(new: TrainedModel, old: TrainedModel, held_out: Ratings) -> np.n
     return fair
 
 
-def _scores(snapshot: Snapshot, ratings: Ratings, target: Target) -> Scores:
-    if target.is_ranking:
-        snapshot.recommender().skipped(include_seen=False)  # refuses a model with no seen lists
+def _errors(snapshot: Snapshot, ratings: Ratings, target: Target) -> Scores:
     evaluator = replace(Evaluator.of_model(snapshot, ratings), target=target)
-    if target.is_ranking:
-        return evaluator.score(snapshot)[0]
     return evaluator.errors(evaluator.predictions(snapshot))
 
 
-def _compare_lists(new: Snapshot, old: Snapshot, ratings: Ratings, limit: float) -> dict[str, Any]:
-    """Of two models of values. NDCG is far noisier than RMSE, so chance alone must not refuse."""
-    if old.model.seen is None or new.model.seen is None:
-        log.warning("A model holds no seen lists (--no-seen), so the lists are not compared.")
-        return {}
-    judge = Evaluator.of_model(new, ratings)
-    rival = replace(Evaluator.of_model(old, ratings), relevant=judge.relevant)
-    sample = judge.sample(MOST_SAMPLE) & (rival.activity > 0) & (judge.wanted > 0)
-    if np.count_nonzero(sample) < GROUPS:
-        log.warning("Too few users have held-out ratings for the lists to be compared.")
-        return {}
-    groups, name = sample.cumsum() % GROUPS, ranking_names(judge.n)[-1]
-    scores = np.array(
-        [
-            [
-                one.ranking([one.lister(own)], sample & (groups == at))[0][name]
-                for at in range(GROUPS)
-            ]
-            for one, own in ((judge, new), (rival, old))
-        ]
-    )
-    (now, before), users = scores.mean(axis=1).tolist(), int(np.count_nonzero(sample))
-    chance = STANDARD_ERRORS * np.std(scores[0] - scores[1], ddof=1) / GROUPS**0.5
-    verdict = f"In the lists of {users:,} users"
-    regression = _judge(verdict, name, now, before, limit if before - now > chance else None)
-    facts = {"metric": name, "users": users, "new": now, "old": before, "regression": regression}
-    return {"list_comparison": facts}
-
-
-def _judge(where: str, name: str, now: float, before: float, limit: float | None) -> float:
-    """The regression, if it is within the limit."""
+def _verdict(where: str, name: str, now: float, before: float, limit: float) -> dict[str, Any]:
+    """The figures, if the regression is within the limit."""
     regression = (badness(name, now) - badness(name, before)) / max(abs(before), 1e-12)
     verdict = f"{where}, the new model's {name} is {now:.4f} and the old one's {before:.4f}"
-    if limit is not None and not regression <= limit:
+    if not regression <= limit:
         raise RegressionError(
             f"{verdict}: {regression:.2%} worse, past the limit of {limit:.2%}. "
             f"The old model is kept. {_OVERRULE}"
         )
     log.info("%s.", verdict)
-    return regression
+    return {"metric": name, "new": now, "old": before, "regression": regression}

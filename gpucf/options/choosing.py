@@ -15,8 +15,17 @@ def option_names(algorithm: str) -> set[str]:
 
 
 def may_be_for_clicks(given: Collection[str]) -> bool:
-    """`regularization` has another scale in each algorithm, and is FPSGD's unless ALS is named."""
-    return option_names(FOR_CLICKS).issuperset(given) and "regularization" not in given
+    """`regularization` has another scale in each algorithm, and is FPSGD's wherever it can be."""
+    suits_values = option_names(FOR_VALUES).issuperset(given)
+    return option_names(FOR_CLICKS).issuperset(given) and not (
+        "regularization" in given and suits_values
+    )
+
+
+def likeliest_algorithm(given: Collection[str]) -> str:
+    """Before the data is known."""
+    is_for_values = option_names(FOR_VALUES).issuperset(given) or not may_be_for_clicks(given)
+    return FOR_VALUES if is_for_values else FOR_CLICKS
 
 
 def check_options(algorithm: str, given: dict[str, Any]) -> None:

@@ -16,8 +16,12 @@ class Explainer:
         self._model, self._threads = recommender.model, recommender.threads
         if not isinstance(recommender.ranked_by, ChoiceParameters):
             raise OptionError(
-                "Only the lists of ALS and of a choice model can be explained (--explain). Train "
-                "with the default options, and leave out --by prediction."
+                "Only the lists of ALS and of a choice model can be explained (--explain). "
+                + (
+                    "Leave out --by prediction."
+                    if self._model.choices
+                    else "This model has neither: train it again with the default options."
+                )
             )
         if self._model.seen is None:
             raise OptionError(

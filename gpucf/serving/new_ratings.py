@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gpucf.data.matrix import ValueRange
 from gpucf.data.ratings import Ratings, check_is_ratings
 from gpucf.data.wild_values import usual_levels
 from gpucf.errors import DataError
-from gpucf.trained.liking import Liking
 from gpucf.trained.model import TrainedModel
 from gpucf.trained.profile import Pairs
 from gpucf.trained.unknown_ids import check_swapped, check_unknown, known_ids, unknown_counts
@@ -67,19 +65,6 @@ def without_missing(model: TrainedModel, ratings: Ratings) -> Ratings:
     return ratings.select(~is_code) if count else ratings
 
 
-def liking_of(model: TrainedModel, ratings: Ratings) -> Liking:
-    """A model of clicks has no scale, so new values must show their own."""
-    assert model.liking
-    if not ratings.has_values:
-        return Liking("clicks", 0.0)
-    if model.liking.kind != "clicks":
-        return model.liking
-    values = ratings.matrix.values
-    span = ValueRange(float(values.min()), float(values.max()))
-    moments = float(values.mean(dtype=np.float64)), float(values.std(dtype=np.float64))
-    return Liking.of(span, *moments, ratings.has_counts)
-
-
 def note_unknown_items(is_known: np.ndarray) -> None:
     if unused := len(is_known) - np.count_nonzero(is_known):
         log.warning(
@@ -94,15 +79,16 @@ def typical_click(model: TrainedModel) -> float:
 
 
 def _as_clicks(model: TrainedModel, ratings: Ratings) -> np.ndarray:
-    values, liking, click = ratings.matrix.values, liking_of(model, ratings), model.span.high
+    assert model.liking
+    values, click = ratings.matrix.values, model.span.high
     is_plain = ((values <= 0) | (values == click) | (values == 1)).all()
     if not (is_plain or ratings.has_counts or len(values) >= LEAST_TO_JUDGE):
         raise DataError(
             f"The model was trained on clicks, so it cannot tell whether {values.min():g} is a "
-            "count or a dislike. Give only what was liked, with no values, or name the column "
-            '"count".'
+            "count or a dislike. Give only what was liked, with no values. Counts need a "
+            'file, a frame or a series in which they are named "count".'
         )
-    return np.where(liking.is_click(values), np.float32(click), np.float32(0))
+    return np.where(model.liking.clicks_among(ratings), np.float32(click), np.float32(0))
 
 
 def values_to_learn(model: TrainedModel, ratings: Ratings) -> np.ndarray:

@@ -115,7 +115,9 @@ def _with_seen(
         old_codes = np.empty(0, np.uint8) if model.seen_codes is None else model.seen_codes
         codes = old_codes, model.chooser.codes(pairs.values[order])
     before = model.seen or ItemLists.empty(0)
-    lists, new_codes = seen.merged(before, old_users, new_items, keys[order], codes)
+    # A count may be today's or a running total, and neither makes an item less wanted.
+    are_counts = bool(model.liking and model.liking.kind == "counts")
+    lists, new_codes = seen.merged(before, old_users, new_items, keys[order], codes, are_counts)
     return dataclasses.replace(model, seen=lists, seen_codes=new_codes)
 
 

@@ -110,11 +110,12 @@ def merged(
     new_items: np.ndarray | None,
     added: np.ndarray,
     codes: tuple[np.ndarray, np.ndarray] | None = None,
+    greater_wins: bool = False,
 ) -> tuple[ItemLists, np.ndarray | None]:
     """The lists of `old_users`, with item i renumbered to `new_items[i]`, and the `added` keys.
 
     Those ascend, and are in the new numbers. `codes` are the bytes that go with the entries of
-    `lists` and with `added`, whose own win.
+    `lists` and with `added`. Of a pair in both, the added one wins, or else the greater.
     """
     sizes = lengths(lists, old_users)
     items, filled = np.empty(sizes.sum() + len(added), np.uint32), 0
@@ -133,7 +134,10 @@ def merged(
         sizes[run], items[filled : filled + len(keys)] = np.diff(part.offsets), part.items
         if codes:
             both = lists.beside(codes[0]).take(old_users[run]).items, codes[1][first:last]
-            all_codes[filled : filled + len(keys)] = np.delete(np.concatenate(both)[order], repeats)
+            own = np.concatenate(both)[order]
+            if greater_wins:
+                own[repeats + 1] = np.maximum(own[repeats], own[repeats + 1])
+            all_codes[filled : filled + len(keys)] = np.delete(own, repeats)
         filled += len(keys)
     return ItemLists(offsets_of(sizes), items[:filled]), all_codes[:filled] if codes else None
 

@@ -27,6 +27,7 @@ from gpucf.training.driver import Run, State
 
 log = logging.getLogger("gpucf")
 KIND = "checkpoint"
+COUNTS_MARK = "naming of the values as counts"  # format 1 lacks it, and did not depend on it
 
 
 class CheckpointFile:
@@ -183,10 +184,9 @@ class CheckpointFile:
             for name in names
             if then.get(name) != now[name]
         ]
+        data = {COUNTS_MARK: marks[COUNTS_MARK]} | header["data"]
         changes += [
-            f"the {name} has changed"
-            for name in header["data"] | marks
-            if header["data"].get(name) != marks.get(name)
+            f"the {name} has changed" for name in data | marks if data.get(name) != marks.get(name)
         ]
         return changes
 

@@ -27,6 +27,7 @@ from gpucf.trained.parameters import Parameters
 from gpucf.trained.profile import DataProfile, rows_in
 from gpucf.trained.seen import ItemLists, holds
 from gpucf.trained.targets import NUMBERS
+from gpucf.training.checkpoint_file import COUNTS_MARK
 from gpucf.training.driver import Driver
 from gpucf.training.held_out_checks import fair_held_out
 from gpucf.training.inputs import Inputs
@@ -168,9 +169,11 @@ def _seen_codes(
     if not (chooser := model.chooser):
         return None
     values, codes = ratings.matrix.values, np.empty(len(ratings), np.uint8)
-    run_slices(
-        lambda run: np.copyto(codes[run], chooser.codes(values[run])), len(codes), job.threads
-    )
+
+    def encode(run: slice) -> None:  # with wild values clamped, as training had them
+        codes[run] = chooser.codes(values[run].clip(*model.span))
+
+    run_slices(encode, len(codes), job.threads)
     if test_size:
         codes *= ~held_out_mask(ratings, test_size, job.seed, job.threads)
     return codes
@@ -192,6 +195,7 @@ def _data_marks(
         if ratings is not None:
             total = sum(gather_values(session.comm, fingerprint(ratings, session.threads))) % 2**64
             marks[f"{name} data"] = [total, int(ratings.items.hashes().sum())]
+    marks[COUNTS_MARK] = inputs.train.has_counts
     if warm_start:
         marks["warm-start model"] = _checksum(warm_start)
     return marks

@@ -14,6 +14,7 @@ from gpucf.device.cuda.self_check import SelfCheck
 from gpucf.device.protocol import Backend
 from gpucf.errors import DataError
 from gpucf.evaluation.evaluator import Evaluator, Lister, Predictor, ndcg_first
+from gpucf.evaluation.metrics import ndcg_name
 from gpucf.options.serving import DEFAULT_LENGTH
 from gpucf.options.training import TrainingOptions
 from gpucf.trained.model import TrainedModel
@@ -58,7 +59,7 @@ class Job:
 
     def evaluator(self, ratings: Ratings, target: Target) -> Evaluator:
         """Collective. Held-out ratings that cannot be scored are refused now."""
-        data, relevant = self.data, self.data.liking.is_click(ratings.matrix.values)
+        data, relevant = self.data, self.data.liking.clicks_among(ratings)
         evaluator = Evaluator(
             ratings, data, target, data.seen, self.backend, self.comm, relevant=relevant
         )
@@ -87,8 +88,7 @@ class Job:
     ) -> Phase:
         """Collective. Each epoch is scored by the lists of as many users as it can afford.
 
-        Only the finished model is scored on the test ratings. With `popularity`, that baseline's
-        NDCG comes last among the scores.
+        Only the finished model is scored on the test ratings. `popularity` adds its NDCG.
         """
         if self.validation is None:
             return Phase(trainer)
@@ -98,8 +98,8 @@ class Job:
         sample = evaluator.sample(max(affordable, least_users))
         beside = {}
         if popularity:
-            name, value = evaluator.ranking([evaluator.popular], sample)[0].popitem()
-            beside = {f"baseline_{name}": value}
+            popular = evaluator.ranking([evaluator.popular], sample)[0]
+            beside = {f"baseline_{ndcg_name(n)}": popular[ndcg_name(n)]}
         return Phase(
             trainer, lambda: ndcg_first(evaluator.ranking([make_lister()], sample)[0]) | beside
         )

@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -9,6 +10,7 @@ import gpucf
 from gpucf import Ratings, resources
 from gpucf.als.parameters import prior_shares
 from gpucf.errors import DataError, OptionError, RegressionError
+from gpucf.trained.seen import ItemLists
 from tests.als.tastes import als, choices, clicks, fpsgd, genre, stars
 from tests.als.test_training import dense_loss_terms, dense_solutions, solved_users
 
@@ -175,3 +177,45 @@ def test_the_code_for_not_rated_is_remembered(tmp_path):
     np.testing.assert_equal(model.recommend_from([3, 5], [5, 99]), model.recommend_from([3], [5]))
     model.update(Ratings.from_arrays([9000] * 2, [3, 5], [5, 99], missing="none"))
     assert model.summary["updates"][0]["ratings"] == 1
+
+
+def test_many_half_stars_are_no_clicks():
+    model = als(epochs=2).fit(clicks())
+    model.update(Ratings.from_arrays([9000] * 120, range(120), [0.5] * 120))
+    assert not model.parameters.users.masses[-1]
+
+
+@pytest.mark.parametrize("make", [als, fpsgd])
+def test_the_gate_judges_both_models_by_the_same_candidates_and_hits(make, tmp_path):
+    """The same factors score the same, whatever the old file knows of who saw and liked what."""
+    path, model = tmp_path / "model.npz", make().fit(stars(), test_size=0.2)
+    old = copy.copy(model)
+    nothing = ItemLists.empty(len(model.user_ids))
+    old._trained = replace(model.trained, seen=nothing, seen_codes=None, liking=None)
+    old.save(path)
+    result = gpucf.publish(model, path, max_regression=0)
+    assert result.get("list_comparison", result["comparison"])["regression"] == 0
+
+
+def test_the_gate_allows_for_chance_and_needs_clicks(tmp_path):
+    path, (train, test) = tmp_path / "model.npz", stars().split(0.2)
+    losses = []
+    for seed in range(4):
+        model = fpsgd(seed=seed).fit(train)
+        model._trained = replace(model.trained, parameters=fpsgd().fit(train).parameters)
+        result = gpucf.publish(model, path, test, max_regression=0)
+        losses.append(result.get("list_comparison", {}).get("regression", 0))
+    assert max(losses) > 0
+    als().fit(train).save(path)
+    with pytest.raises(RegressionError, match="is a click"):
+        gpucf.publish(als().fit(train), path, test.select(test.matrix.values < 2), 0.1)
+
+
+def test_one_more_play_does_not_demote_a_favourite():
+    users, items, values = choices()
+    model = als(epochs=2).fit(Ratings.from_arrays(users, items, pd.Series(3**values, name="plays")))
+    before, own = model.parameters.users.masses[4], items[users == 4]
+    model.update(Ratings.from_arrays([4] * len(own), own, [1] * len(own)))
+    assert model.parameters.users.masses[4] == pytest.approx(before)
+    model.update(Ratings.from_arrays([4], own[:1], [1000]))
+    assert model.parameters.users.masses[4] > before

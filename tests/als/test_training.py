@@ -1,4 +1,7 @@
+from dataclasses import replace
+
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -186,3 +189,59 @@ def test_any_tiny_table_gives_finite_lists_or_says_that_it_has_no_click(rows):
         assert "none is a click" in str(error) and ratings.matrix.values.max() <= 0
     else:
         assert np.isfinite(model.recommend(include_seen=True)[1]).all()
+
+
+def test_ranks_that_hold_parts_know_that_the_values_are_counts():
+    users, items, _ = choices()
+    frame = pd.DataFrame({"user": users, "item": items, "count": 1 + items % 4})
+    models = run_ranks(2, lambda comm: als(comm=comm, epochs=1).fit(frame.iloc[comm.rank :: 2]))
+    assert {model.trained.liking.kind for model in models} == {"counts"}
+
+
+def stop_in_sweep_three(epoch):
+    if epoch.number == 3:
+        raise InterruptedError
+
+
+def test_a_checkpoint_keeps_its_width_and_its_kind_of_values(tmp_path, monkeypatch):
+    model = als(factors=None, checkpoint=tmp_path / "job", checkpoint_interval=0)
+    with monkeypatch.context() as patch, pytest.raises(InterruptedError):
+        patch.setattr(resources, "free_memory", lambda: 350_000)
+        model.fit(stars(), on_epoch=stop_in_sweep_three)
+    with pytest.raises(OptionError, match="as counts has changed"):
+        model.fit(replace(stars(), has_counts=True))
+    assert model.fit(stars()).item_factors.shape[1] == 16
+
+
+def test_training_and_evaluate_agree_on_hits_of_another_kind():
+    for train, test in (stars(), clicks()), (clicks(), stars()):
+        test = test.split(0.2)[1]
+        model = als(epochs=2).fit(train.split(0.2)[0], test=test)
+        assert model.summary["test_ndcg_at_10"] == pytest.approx(model.evaluate(test)["ndcg_at_10"])
+
+
+def test_a_warm_start_learns_new_users_who_have_only_new_items():
+    users, items, _ = choices()
+    both = Ratings.from_arrays([*users, *users + 1000], [*items, *items + 1000])
+    warm = als().fit(both, warm_start=als().fit(clicks()))
+    assert warm.recommend(1003, n=5)[0].min() >= 1000
+
+
+def test_a_penalty_that_crushes_the_factors_is_no_silent_one(caplog):
+    with pytest.raises(OptionError, match="every factor to 0"):
+        als(regularization=1, epochs=20).fit(clicks())
+    als(regularization=0.07, epochs=20).fit(clicks())
+    assert "much the same list" in caplog.text
+
+
+def test_heavier_unclicked_cells_lower_the_scores():
+    light, heavy = (als(unclicked_weight=w, epochs=4).fit(clicks()) for w in (3, 30))
+    assert scores(heavy).mean() < scores(light).mean() / 3
+
+
+def test_a_wild_count_is_remembered_as_it_was_learnt():
+    users, items, values = choices()
+    counts = pd.Series([1e9, *np.ceil(values[1:])], name="count")
+    model = als(epochs=1).fit(Ratings.from_arrays(users, items, counts))
+    remembered = model.trained.clicks_of(np.array([0])).values.sum()
+    assert remembered == pytest.approx(model.parameters.users.masses[0])

@@ -29,6 +29,8 @@ def test_the_data_and_the_options_choose_the_algorithm(command, stars, clicks, t
     assert algorithm(command, stars, "--factors", 8) == "fpsgd"
     for words in ["--regularization", 0.1], ["--loss", "bpr"], ["--no-choices"]:
         assert algorithm(command, clicks, "--factors", 8, *words) == "fpsgd"
+    assert algorithm(command, clicks, "--unclicked-weight", 5) == "als"
+    assert "add --algorithm als" in command("train", stars, "--unclicked-weight", 5)[2]
     old = tmp_path / "old.npz"
     algorithm(command, stars, "--algorithm", "coclustering", "--output", old)
     assert algorithm(command, stars, "--warm-start", old, "--basis", 6) == "coclustering"

@@ -33,7 +33,9 @@ def shard_ratings(
         mark = [len(ratings), fingerprint(ratings, threads), int(ratings.items.hashes().sum())]
     marks = gather_values(comm, mark)
     if marks == [mark] * comm.size:
-        return None if ratings is None else shard_whole(ratings, comm, ownership)
+        if ratings is None:
+            return None
+        return shard_whole(_with_agreed_facts(ratings, ratings, comm), comm, ownership)
     triples, ownership, _ = route(
         NO_TRIPLES if ratings is None else _triples(ratings), comm, threads, ownership
     )
@@ -44,8 +46,14 @@ def shard_ratings(
             "are on more than one rank. Pass the same on every rank, or parts with no pair in "
             "common. To train on each rank alone, pass comm=MPI.COMM_SELF."
         )
-    codes = gather_values(comm, () if ratings is None else ratings.missing)
-    return Shard(replace(merged, missing=tuple(sorted(set().union(*codes)))), ownership)
+    return Shard(_with_agreed_facts(merged, ratings, comm), ownership)
+
+
+def _with_agreed_facts(ratings: Ratings, part: Ratings | None, comm: Communicator) -> Ratings:
+    """Collective. What any rank's `part` says of its values holds for all."""
+    own = [False, ()] if part is None else [part.has_counts, part.missing]
+    have_counts, codes = zip(*gather_values(comm, own), strict=True)
+    return replace(ratings, has_counts=any(have_counts), missing=tuple(sorted(set().union(*codes))))
 
 
 def gather_ratings(part: Ratings, comm: Communicator, threads: int) -> Ratings:
@@ -55,7 +63,7 @@ def gather_ratings(part: Ratings, comm: Communicator, threads: int) -> Ratings:
     users = united(part.users, comm)
     all_first = Ownership(users, np.array([0] + [len(users)] * comm.size))
     triples = route(_triples(part), comm, threads, all_first)[0]
-    return replace(Ratings.from_triples(triples, "mean", threads), missing=part.missing)
+    return _with_agreed_facts(Ratings.from_triples(triples, "mean", threads), part, comm)
 
 
 def _triples(ratings: Ratings) -> Triples:
