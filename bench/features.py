@@ -114,7 +114,7 @@ class Sweep:
         ratings = call("from_arrays", ratings_of, self._columns(self._data.triples()))
         for by in ("random", "user") * (self._algorithm == "fpsgd"):
             call(f"split by {by}", ratings.split, 0.1, 0, by)
-        model = model_class(self._algorithm)(**self._options)
+        model = model_class(self._algorithm)(**self._options, choices=False)
         call(f"fit, {EPOCHS} epochs", model.fit, ratings)
         call("save", model.save, path)
         del ratings, model
@@ -145,7 +145,7 @@ class Sweep:
 
         train = self._file("train", self._columns(self._data.triples()))
         flags = [f"--{name}={value}" for name, value in self._options.items()]
-        flags += ["--algorithm", self._algorithm]
+        flags += ["--algorithm", self._algorithm, "--no-choices"]
         command(f"{EPOCHS} epochs from Parquet", "train", train, *flags, "--output", model)
         pairs = self._file("pairs", self._columns(self._test))
         command(f"{len(self._test[0]):,} pairs", "predict", model, pairs, *table)

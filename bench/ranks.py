@@ -9,6 +9,7 @@ from bench import slow_link
 from bench.harness import Bench, run_command
 from gpucf.algorithms import ALGORITHMS
 from gpucf.comm.probe import find_mpiexec, probe_mpi
+from gpucf.options.choosing import option_names
 
 EPOCHS = 10
 
@@ -31,7 +32,9 @@ def run(bench: Bench) -> None:
 def _train(ranks: int, algorithm: str, *words: object, module: str = "gpucf") -> dict[str, Any]:
     launcher = [find_mpiexec(), "-n", ranks] if ranks > 1 else []
     command = [*launcher, sys.executable, "-m", module, "train", "--algorithm", algorithm]
-    done = run_command(*command, "--device", "cpu", "--json", "--no-choices", *words)
+    if "choices" in option_names(algorithm):
+        command.append("--no-choices")
+    done = run_command(*command, "--device", "cpu", "--json", *words)
     return json.loads(done.stdout) | {"wall": done.seconds, "peak_gb": done.peak_gb}
 
 
