@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 import gpucf
+from gpucf.errors import OptionError
 from gpucf.options.declare import SWITCH, Options, declared, flag
 from gpucf.options.running import DeviceOptions
 
@@ -61,6 +62,12 @@ def parsed(arguments: argparse.Namespace, options: type[Options]) -> dict[str, A
                     value = field.metadata["rule"].parse(value)
             values[field.name] = value
     return values
+
+
+def refuse_gpu(arguments: argparse.Namespace) -> None:
+    """For a command that has no work for one, since `cuda` never falls back."""
+    if given(arguments, DeviceOptions).get("device", "").startswith("cuda"):
+        raise OptionError("This command always runs on the CPU. Leave out --device.")
 
 
 def open_model(arguments: argparse.Namespace, seen: bool) -> "gpucf.Model[Any]":

@@ -3,7 +3,7 @@
 import argparse
 
 import gpucf
-from gpucf.cli.flags import add_flags, given, open_model
+from gpucf.cli.flags import add_flags, given, open_model, refuse_gpu
 from gpucf.cli.output import add_output_flags, check_output
 from gpucf.options.reading import ReadOptions
 from gpucf.options.running import DeviceOptions
@@ -15,11 +15,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a model file")
     parser.add_argument("pairs", nargs="+", help="users and items: files, folders, globs or -")
     add_output_flags(parser)
-    add_flags(parser, DeviceOptions, skip={"device"})  # it always runs on the CPU
+    add_flags(parser, DeviceOptions)
     add_flags(parser, ReadOptions, "reading", skip={"duplicates", "missing", "decimal"})
 
 
 def run(arguments: argparse.Namespace) -> None:
+    refuse_gpu(arguments)
     reading = ReadOptions(**given(arguments, ReadOptions))
     check_output(arguments.output, arguments.model, *arguments.pairs)
 

@@ -5,7 +5,7 @@ import json
 import logging
 
 import gpucf
-from gpucf.cli.flags import add_flags, given
+from gpucf.cli.flags import add_flags, given, refuse_gpu
 from gpucf.cli.output import check_output
 from gpucf.options.reading import ReadOptions
 from gpucf.options.running import DeviceOptions
@@ -20,11 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output", metavar="MODEL", required=True, help="where to save; it may be the same file"
     )
     parser.add_argument("--json", action="store_true", help="print the summary as one object")
-    add_flags(parser, DeviceOptions, skip={"device"})  # it always runs on the CPU
+    add_flags(parser, DeviceOptions)
     add_flags(parser, ReadOptions, "reading")
 
 
 def run(arguments: argparse.Namespace) -> None:
+    refuse_gpu(arguments)
     running, reading = given(arguments, DeviceOptions), given(arguments, ReadOptions)
     check_output(arguments.output, *arguments.ratings)
 

@@ -232,3 +232,12 @@ def test_the_report_stands_alone_and_keeps_text_as_text(command, kind, tmp_path)
 
 def test_a_report_without_ratings_shows_what_training_measured(command, saved):
     assert f"{trained().summary['test_rmse']:.4f}" in command("report", saved)[1]
+
+
+@pytest.mark.parametrize("name", ["predict", "update"])
+def test_a_command_that_needs_no_gpu_takes_cpu_and_refuses_cuda(command, saved, write, name):
+    ratings = write("user,item,rating\n1,2,3\n")
+    words = name, saved, ratings, "--output", saved.with_name("result"), "--device"
+    assert command(*words, "cpu")[0] == 0
+    status, _, errors = command(*words, "cuda")
+    assert status == 2 and "always runs on the CPU" in errors
