@@ -7,11 +7,10 @@ from gpucf.algorithms import ALGORITHMS, model_class
 from gpucf.device.cuda.self_check import SelfCheck
 from gpucf.model import Model
 from gpucf.options.choosing import (
-    FOR_CLICKS,
     FOR_VALUES,
+    algorithm_for_clicks,
     check_options,
     likeliest_algorithm,
-    may_be_for_clicks,
 )
 from gpucf.options.declare import declared
 from gpucf.trained.model import TrainedModel
@@ -43,7 +42,7 @@ class Auto(Model[Any]):
         return model
 
     def self_checks(self, clicks: bool) -> list[SelfCheck]:
-        likely = self._by_data(clicks) if clicks else likeliest_algorithm(self.given)
+        likely = algorithm_for_clicks(self.given) if clicks else likeliest_algorithm(self.given)
         return self._as(self._followed or likely).self_checks(clicks)
 
     def settled(
@@ -54,13 +53,11 @@ class Auto(Model[Any]):
             return self._as(warm_start.parameters.algorithm)
         if session.checkpoint and session.checkpoint.unfinished_algorithm() == FOR_VALUES:
             return self._as(FOR_VALUES)
-        return self._as(self._by_data(are_clicks(inputs.train.matrix.values, session.comm)))
+        clicks = are_clicks(inputs.train.matrix.values, session.comm)
+        return self._as(algorithm_for_clicks(self.given) if clicks else FOR_VALUES)
 
     def plan(self, job: Job) -> Fitted:
         raise AssertionError("The algorithm that `settled` gives does the training.")
-
-    def _by_data(self, clicks: bool) -> str:
-        return FOR_CLICKS if clicks and may_be_for_clicks(self.given) else FOR_VALUES
 
     def _as(self, algorithm: str) -> Algorithm:
         check_options(algorithm, self.given)

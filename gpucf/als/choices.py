@@ -26,7 +26,7 @@ class ModelOfValues(Model[Learnt], ValueOptions):
     def plan_choices(self, job: Job) -> ChoiceParameters[Any] | None:
         if not self.choices or job.data.span.high <= job.data.liking.cutoff:
             return None
-        from gpucf.als.plan import Plan
+        from gpucf.als.plan import Plan  # not at start-up, which --no-choices keeps short
 
         log.info("%s Training the choice model.", job.data.liking)
         names = "choices trial", "choices"

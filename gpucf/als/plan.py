@@ -131,17 +131,21 @@ class Plan:
 
         return job.driver.run(name, prepare, limit)
 
+    @cached_property
+    def _old_rows(self) -> list[np.ndarray]:
+        return self._job.warm_start_rows()
+
     def _new_items(self) -> np.ndarray:
         if not self._old:
             return np.arange(len(self._job.data.item_counts))
-        rows = self._job.warm_start_rows()[1]
+        rows = self._old_rows[1]
         return np.flatnonzero((rows < 0) | (self._old.items.masses[rows] == 0))
 
     def _inherited(self) -> State:
-        """New rows start at 0."""
+        """With zeros for new rows."""
         assert self._old
         sides = []
-        for side, rows in zip(SIDES, self._job.warm_start_rows(), strict=True):
+        for side, rows in zip(SIDES, self._old_rows, strict=True):
             vectors = self._old.rows(side).factors[rows]
             vectors[rows < 0] = 0
             sides.append({"vectors": vectors, "scales": np.ones(len(rows), np.float32)})

@@ -12,7 +12,7 @@ from gpucf.evaluation.evaluator import Evaluator
 from gpucf.evaluation.metrics import badness
 from gpucf.fpsgd.options import FPSGDOptions
 from gpucf.fpsgd.parameters import Factors, FPSGDParameters
-from gpucf.fpsgd.settings import Settings, settle
+from gpucf.fpsgd.settings import Settings, loss_for, settle
 from gpucf.fpsgd.trainer import FactorTrainer
 from gpucf.fpsgd.warm_start import inherit, old_parameters, resume_schedule
 from gpucf.lazy import cached_property
@@ -29,10 +29,11 @@ MOST_HALVINGS = 6
 
 
 def fit_fpsgd(options: FPSGDOptions, job: Job) -> Fitted:
-    if options.loss == "bpr" or job.data.liking.kind == "clicks":
-        if job.data.liking.kind != "clicks":
+    are_clicks = job.data.liking.kind == "clicks"
+    if loss_for(options.loss, are_clicks).target.is_ranking:
+        if not are_clicks:
             log.info("%s", job.data.liking)
-        job = job.of_clicks() if options.loss in ("auto", "bpr") else job
+        job = job.of_clicks()
     inherited = old_parameters(job).preset if job.warm_start else None
     presets, epochs = settle(options, job, inherited), options.epochs
     settings, loss = presets[0], presets[0].loss

@@ -14,18 +14,21 @@ def option_names(algorithm: str) -> set[str]:
     return {field.name for field in declared(options_class(algorithm))}
 
 
-def may_be_for_clicks(given: Collection[str]) -> bool:
-    """`regularization` has another scale in each algorithm, and is FPSGD's wherever it can be."""
-    suits_values = option_names(FOR_VALUES).issuperset(given)
-    return option_names(FOR_CLICKS).issuperset(given) and not (
-        "regularization" in given and suits_values
-    )
-
-
 def likeliest_algorithm(given: Collection[str]) -> str:
-    """Before the data is known."""
-    is_for_values = option_names(FOR_VALUES).issuperset(given) or not may_be_for_clicks(given)
-    return FOR_VALUES if is_for_values else FOR_CLICKS
+    """Before the data is known: FPSGD, unless only ALS has these options."""
+    is_for_clicks = _takes(FOR_CLICKS, given) and not _takes(FOR_VALUES, given)
+    return FOR_CLICKS if is_for_clicks else FOR_VALUES
+
+
+def algorithm_for_clicks(given: Collection[str]) -> str:
+    """`regularization` has another scale in each algorithm, and is FPSGD's wherever it can be."""
+    if "regularization" in given:
+        return likeliest_algorithm(given)
+    return FOR_CLICKS if _takes(FOR_CLICKS, given) else FOR_VALUES
+
+
+def _takes(algorithm: str, given: Collection[str]) -> bool:
+    return option_names(algorithm).issuperset(given)
 
 
 def check_options(algorithm: str, given: dict[str, Any]) -> None:
