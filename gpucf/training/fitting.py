@@ -65,7 +65,7 @@ def fit(
         fitted = options.plan(job)
         model = _as_model(job, fitted, options)
         if not model.target.is_ranking:
-            model = replace(model, choices=options.plan_choices(job))
+            model = replace(model, choices=fitted.choices or options.plan_choices(job))
         codes = _seen_codes(job, model, inputs.train, test_size)
 
     origin = Origin(team=comm, is_partial=comm.rank > 0 and not inputs.wanted_everywhere, test=test)

@@ -142,6 +142,7 @@ class Job:
 class Fitted(NamedTuple):
     parameters: Parameters[Any]  # host arrays, with this rank's users
     epochs: int  # passes of the final run over the training ratings
+    choices: ChoiceParameters[Any] | None = None  # if the plan needed them, and so trained them
 
 
 @dataclass(kw_only=True, eq=False)
