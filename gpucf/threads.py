@@ -47,5 +47,9 @@ def run_slices(work: Callable[[slice], Result], length: int, threads: int) -> li
     if length <= LEAST_SLICE:
         return [work(slice(0, length))]
     size = min(max(-(-length // (4 * threads)), LEAST_SLICE), GREATEST_SLICE)
-    pieces = (slice(start, min(start + size, length)) for start in range(0, length, size))
-    return run_tasks(work, pieces, threads)
+    return run_tasks(work, slices(length, size), threads)
+
+
+def slices(length: int, size: int) -> list[slice]:
+    """`range(length)` in pieces of `size`. There is always one, if only an empty one."""
+    return [slice(start, min(start + size, length)) for start in range(0, length or 1, size)]

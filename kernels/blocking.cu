@@ -28,14 +28,17 @@ struct KeyFormat {
 };
 
 // A warp for each user. `places` holds each column's tile (x) and its slot there (y).
+// A rating that `skipped` flags, if that is given, gets a key beyond the last block.
 extern "C" __global__ void make_keys(const int64* offsets, const uint32* columns,
-                                     const uint32* ranked_rows, int64 users, const uint2* places,
-                                     KeyFormat format, uint64* keys) {
+                                     const unsigned char* skipped, const uint32* ranked_rows,
+                                     int64 users, const uint2* places, KeyFormat format,
+                                     uint64* keys) {
   for (int64 rank = warp_number(); rank < users; rank += warp_count()) {
     const int64 row = ranked_rows[rank], start = offsets[row], length = offsets[row + 1] - start;
     for (int64 turn = lane_number(); turn < length; turn += WARP) {
-      const uint32 column = columns[start + format.entry_at(turn, rank, length)];
-      keys[start + turn] = format.pack(places[column].x, rank, turn);
+      const int64 entry = start + format.entry_at(turn, rank, length);
+      const uint64 key = format.pack(places[columns[entry]].x, rank, turn);
+      keys[start + turn] = skipped && skipped[entry] ? ~0ull : key;
     }
   }
 }

@@ -73,6 +73,9 @@ class ALSParameters(ChoiceParameters[Vectors]):
     def codes(self, values: np.ndarray) -> np.ndarray:
         return self.confidence.codes(values)
 
+    def vectors(self, side: Side) -> np.ndarray:
+        return self.rows(side).factors
+
     def visitor(self, items: np.ndarray, confidences: np.ndarray) -> np.ndarray:
         clicks = RatingMatrix(np.array([0, len(items)]), items, confidences, 0)
         systems = self._systems("user", clicks)

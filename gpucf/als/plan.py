@@ -55,7 +55,8 @@ class Plan:
         job.require_clicks(self._clicks)
         items = int(np.count_nonzero(job.data.item_counts))
         inherited = self._old.items.factors.shape[1] if self._old else None
-        for run in job.driver.resumed[:1]:  # memory may have chosen otherwise, then and there
+        # Memory may have chosen otherwise, then and there.
+        for run in filter(None, map(job.driver.resumed_run, names)):
             inherited = (run.current or run.kept).shared["vectors"].shape[1]
         size = Size(int(users), items, int(self._clicks))
         self._factors = choose_width(job, options.factors, inherited, size, budget)

@@ -40,6 +40,13 @@ class RatingMatrix:
         """The uint32 user row of each entry of a host matrix."""
         return np.repeat(np.arange(self.user_count, dtype=np.uint32), np.diff(self.offsets))
 
+    def take(self, rows: np.ndarray) -> "RatingMatrix":
+        """These rows of a host matrix, in their order. A row of -1 is empty."""
+        lengths = np.append(np.diff(self.offsets), 0)[rows]
+        offsets = offsets_of(lengths)
+        places = np.repeat(self.offsets[rows] - offsets[:-1], lengths) + np.arange(offsets[-1])
+        return RatingMatrix(offsets, self.columns[places], self.values[places], self.item_count)
+
 
 def balanced_cuts(offsets: np.ndarray, pieces: int) -> np.ndarray:
     """Cut rows into `pieces` runs of about equal rating count; returns `pieces + 1` row numbers."""

@@ -3,12 +3,14 @@
 Arrays are the device's own (NumPy's or CuPy's) unless a docstring says "host".
 """
 
+from collections.abc import Callable
 from types import ModuleType
 from typing import Protocol
 
 import numpy as np
 
 from gpucf.data.matrix import RatingMatrix
+from gpucf.threads import Result
 
 
 class Backend(Protocol):
@@ -61,3 +63,16 @@ class Backend(Protocol):
                        residual = value - item_levels[i] - user_biases[u]
           squares      the sum of residual^2
         """
+
+    def sparse_product(
+        self, matrix: RatingMatrix, dense: np.ndarray, weighted: bool = True
+    ) -> np.ndarray:
+        """float32 `matrix` times contiguous `dense`. Unless `weighted`, each value counts as 1."""
+
+    def transposed_product(
+        self, matrix: RatingMatrix, dense: np.ndarray, weighted: bool = True
+    ) -> np.ndarray:
+        """Likewise, with the transpose of `matrix`."""
+
+    def in_pieces(self, work: Callable[[slice], Result], rows: int) -> list[Result]:
+        """`work` on runs of rows, of the size at which this device does dense arithmetic best."""

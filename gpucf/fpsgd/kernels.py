@@ -112,9 +112,18 @@ class FactorKernels(Protocol):
         """The most device memory that `block` takes."""
 
     def block(
-        self, matrix: RatingMatrix, layout: Layout, shift: float, scale: float, key: int
+        self,
+        matrix: RatingMatrix,
+        layout: Layout,
+        shift: float,
+        scale: float,
+        key: int,
+        skipped: np.ndarray | None = None,
     ) -> BlockedRatings:
-        """Cut a loaded matrix into blocks, storing (value - shift) / scale."""
+        """Cut a loaded matrix into blocks, storing (value - shift) / scale.
+
+        The entries that the host's boolean `skipped` flags are left out.
+        """
 
     def randomise(self, factors: np.ndarray, keys: np.ndarray, low: float, high: float) -> None:
         """Fill row r's first `rule.factors` columns from the uint64 stream `keys[r]`.

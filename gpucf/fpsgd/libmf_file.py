@@ -176,8 +176,6 @@ def _as_model(
         user_regularization=LIBMF_PENALTY,
         item_regularization=LIBMF_PENALTY,
         prior=0.0,
-        preset="",
-        schedule_end=20,
         assumed_count=ASSUMED_COUNT,
         predicts_labels=classes,
     )

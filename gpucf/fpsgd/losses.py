@@ -12,8 +12,6 @@ from gpucf.trained.targets import CLICKS, NUMBERS, Amounts, Classes, Target
 from gpucf.training.training_data import TrainingData
 
 HIGHEST_LEVEL = 4  # of the mean in the kernel's units, where the factors carry it
-# Multiples of the default rate, penalty and prior. Data with little noise needs the later ones.
-PRESETS = {"": (1, 1, 1), "light": (3, 0.3, 0.1), "lighter": (3, 0.05, 0.1)}
 
 
 class Units(NamedTuple):
@@ -39,12 +37,9 @@ class Loss:
     penalty: float  # L2, for each rating
     prior: float  # a row pays `penalty` for this many ratings more than it has
 
-    presets: ClassVar = PRESETS
     bias_rate: ClassVar = 0.3  # the biases start almost right, so they move at a share of the rate
-    warm_up: ClassVar = 20  # epochs; factors that start near 0 take a while to show any gain
-    least_epochs: ClassVar = 1  # whatever a trial finds
+    least_epochs: ClassVar = 1  # of a run whose length is left to gpucf
     curvature: ClassVar = 1.0  # the loss's second derivative, or what stands in for it
-    last_rate: ClassVar = 1.0  # a run of fixed length ends at this share of its first rate, or less
     shuffle_epochs: ClassVar[int | None] = None  # after which the items are put in new stripes
     needs_positive_scores: ClassVar = False
 
@@ -126,13 +121,11 @@ class LogisticLoss(MarginLoss):
 
 
 class RankingLoss(Loss):
-    """Ranks each click above drawn items. Those are noisy, so its rate must fall far."""
+    """Ranks each click above drawn items. Those are noisy, so it needs many epochs."""
 
-    presets: ClassVar = {"": PRESETS[""]}
     bias_rate = 0.1
-    warm_up = least_epochs = 40  # a ranking metric is too noisy to justify a short run
+    least_epochs = 40
     curvature = 0.25
-    last_rate = 0.03
     shuffle_epochs = 4  # negatives come from a click's own stripe, so items must change company
 
     def check_span(self, span: ValueRange) -> None:
@@ -165,12 +158,12 @@ _CHANCES = Classes(("log_loss", *_CLASSES.metrics))
 LOSSES = {
     loss.name: loss
     for loss in (
-        Loss("squared", NUMBERS, rate=0.04, penalty=0.04, prior=100),
-        Loss("absolute", Target(("mae", "rmse")), rate=0.04, penalty=0.04, prior=100),
-        KlLoss("kl", Amounts(("kl", "rmse", "mae")), rate=0.05, penalty=0.02, prior=0),
-        LogisticLoss("logistic", _CHANCES, rate=0.1, penalty=0.015, prior=100),
-        MarginLoss("hinge", _CLASSES, rate=0.035, penalty=0.03, prior=100),
-        MarginLoss("squared-hinge", _CLASSES, rate=0.04, penalty=0.04, prior=100),
+        Loss("squared", NUMBERS, rate=0.04, penalty=0.02, prior=900),
+        Loss("absolute", Target(("mae", "rmse")), rate=0.04, penalty=0.02, prior=900),
+        KlLoss("kl", Amounts(("kl", "rmse", "mae")), rate=0.05, penalty=0.01, prior=900),
+        LogisticLoss("logistic", _CHANCES, rate=0.1, penalty=0.0075, prior=900),
+        MarginLoss("hinge", _CLASSES, rate=0.035, penalty=0.015, prior=900),
+        MarginLoss("squared-hinge", _CLASSES, rate=0.04, penalty=0.02, prior=900),
         RankingLoss("bpr", CLICKS, rate=0.2, penalty=0.021, prior=0),
     )
 }

@@ -29,7 +29,7 @@ class FPSGD(ModelOfValues[FPSGDParameters], FPSGDOptions):
     algorithm = "fpsgd"
 
     def plan(self, job: Job) -> Fitted:
-        return fit_fpsgd(self, job)
+        return fit_fpsgd(self, job, self.plan_choices)
 
     def self_checks(self, clicks: bool) -> list[SelfCheck]:
         return checks_for(self, clicks) + super().self_checks(clicks or self.loss == "bpr")

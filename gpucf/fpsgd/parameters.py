@@ -1,7 +1,7 @@
 """What FPSGD learns: its predictions, its fold-in and its form in the model file."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 from typing import Any, Self
@@ -20,6 +20,7 @@ from gpucf.fpsgd.fold_in import (
     typical_rows,
 )
 from gpucf.fpsgd.losses import LOSSES, Loss
+from gpucf.fpsgd.prior_map import PriorMap
 from gpucf.fpsgd.settings import BIAS_SHRINKAGE
 from gpucf.threads import run_tasks
 from gpucf.trained.parameters import Bilinear, FoldIn, Parameters, RowArrays, Stored
@@ -50,8 +51,8 @@ class FPSGDParameters(Parameters[Factors]):
     user_regularization: float
     item_regularization: float
     prior: float
-    preset: str
-    schedule_end: int  # epochs of the cold start that this goes back to
+    stiffness: float = 1.0  # of the prior, along the directions that the factors use
+    prior_maps: dict[Side, PriorMap] = field(default_factory=dict)
     assumed_count: int = 0  # the least ratings that a row stands for, where counts are not known
     predicts_labels: bool = False  # -1 or 1, as LIBMF does
 
@@ -110,9 +111,14 @@ class FPSGDParameters(Parameters[Factors]):
         old, _, precision = self._precision(batch, profile)
         shrinkage = BIAS_SHRINKAGE * profile.baseline.shrinkage(side)
         bias_variance = 1 / (self.loss.curvature * (shrinkage + old))
-        if not self.biases:  # the factors carry the mean
+        is_new = batch.counts == 0
+        if side in self.prior_maps:
+            means = self.prior_maps[side].means(batch.matrix, batch.other_choices, threads)[is_new]
+            rows.factors[is_new], rows.biases[is_new] = means[:, :-1], means[:, -1]
+        elif not self.biases:  # the factors carry the mean
             typical = typical_rows(self.rows(side).factors, profile.counts(side))
-            rows.factors[batch.counts == 0] = typical.mean(axis=0) / math.sqrt(self.scale)
+            rows.factors[is_new] = typical.mean(axis=0) / math.sqrt(self.scale)
+        if not self.biases:
             bias_variance[:] = 0
         self._solve(self.loss.name, rows, side, examples, (1 / precision, bias_variance), threads)
 
@@ -150,7 +156,7 @@ class FPSGDParameters(Parameters[Factors]):
         return (
             old,
             penalty * counts,
-            penalty * (counts + max(self.prior, LEAST_PRIOR)) + evidence * old,
+            penalty * (counts + max(self.prior * self.stiffness, LEAST_PRIOR)) + evidence * old,
         )
 
     def _solve(
@@ -183,17 +189,21 @@ class FPSGDParameters(Parameters[Factors]):
         details = {
             name: value
             for name, value in vars(self).items()
-            if name not in ("users", "items", "span")
+            if name not in ("users", "items", "span", "prior_maps")
         }
-        # "rung" is the file's name for the preset.
-        details |= {"loss": self.loss.name, "rung": details.pop("preset")}
-        return Stored(details, self.users.named("user"), self.items.named("item"))
+        shared = self.items.named("item")
+        for side, prior_map in self.prior_maps.items():
+            shared |= prior_map.named(side)
+        return Stored(details | {"loss": self.loss.name}, self.users.named("user"), shared)
 
     @classmethod
     def from_file(cls, stored: Stored, span: ValueRange) -> Self:
         details: dict[str, Any] = stored.details | {"loss": LOSSES[stored.details["loss"]]}
         users, items = map(Factors.from_named, SIDES, (stored.users, stored.shared))
-        return cls(users=users, items=items, span=span, preset=details.pop("rung"), **details)
+        for name in "rung", "schedule_end":  # how formats 1 and 2 were trained
+            details.pop(name, None)
+        maps = PriorMap.of_both(stored.shared)
+        return cls(users=users, items=items, span=span, prior_maps=maps, **details)
 
     def chosen_options(self) -> dict[str, Any]:
         names = "learning_rate", "user_regularization", "item_regularization", "prior"

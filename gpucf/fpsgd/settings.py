@@ -1,8 +1,8 @@
-"""FPSGD's options with every default settled, and its learning-rate schedule."""
+"""FPSGD's options with every default settled, and its schedule."""
 
 import logging
-import operator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,96 +10,128 @@ from gpucf.errors import DataError
 from gpucf.fpsgd.kernels import Decay, StepSizes, UpdateRule
 from gpucf.fpsgd.losses import HIGHEST_LEVEL, LOSSES, Loss, Units
 from gpucf.fpsgd.options import FPSGDOptions
-from gpucf.trained.profile import Biases
+from gpucf.trained.profile import SIDES, Biases, Side
 from gpucf.training.job import Job
 
 log = logging.getLogger("gpucf")
-RATE_DECAY = 0.93  # each epoch
-LEAST_RATE = 0.02  # of the first; later epochs must still learn
 BIAS_SHRINKAGE = 1.5  # times the baseline's: the factors take over part of the biases' work
+EPOCHS_AT_A_MILLION, EPOCH_LIMITS = 34, (12, 80)  # small data can afford more
+MOST_BOOST = 4  # of the rate; data with little noise has faint gradients for long
+# Without features the prior's mean is a poor guess, so the other two safeguards do more.
+BARE_PRIOR, BARE_PENALTY, BARE_EPOCHS = 0.35, 1.4, 0.65
+
+
+class Pace(NamedTuple):
+    """What held-out ratings steer."""
+
+    level: float  # multiplies the penalties that the user has not given
+    epochs: int
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> "Pace":
+        return cls(float(array[0]), int(array[1]))
+
+
+class Penalties(NamedTuple):
+    user: float
+    item: float
+    prior: float
+
+    def of(self, side: Side) -> float:
+        return self.user if side == "user" else self.item
 
 
 @dataclass(frozen=True)
 class Settings:
-    preset: str
     loss: Loss
     rule: UpdateRule
     biases: bool
     units: Units
-    warm_up: int
     rate: float
-    user_penalty: float
-    item_penalty: float
-    prior: float
-    rate_decay: float = RATE_DECAY
-    skipped_epochs: int = 0  # of the schedule, by a warm start
+    may_change_rate: bool  # it is gpucf's own choice
+    base: Penalties  # at a level of 1
+    is_free: tuple[bool, bool, bool]  # which of those follow the level
+    usual_epochs: int  # of a cold start, if the user gives none
+    first: Pace
+    may_end_early: bool
+    is_steered: bool = True
 
     @property
     def carries_mean(self) -> bool:
         return self.loss.carries_mean(self.biases)
 
-    def lasting(self, epochs: int) -> "Settings":
-        """For a run that is known to end after `epochs`."""
-        return replace(self, rate_decay=min(RATE_DECAY, self.loss.last_rate ** (1 / epochs)))
+    @property
+    def steers_level(self) -> bool:
+        return self.is_steered and any(self.is_free)
 
-    def rate_in(self, epoch: int) -> float:
-        return self.rate * max(self.rate_decay ** (self.skipped_epochs + epoch - 1), LEAST_RATE)
+    @property
+    def steers(self) -> bool:
+        return self.first.epochs > 1 and (
+            self.steers_level or (self.is_steered and self.may_end_early)
+        )
 
-    def step_sizes(self, epoch: int, baseline: Biases) -> StepSizes:
-        rate = self.rate_in(epoch)
+    def penalties(self, level: float) -> Penalties:
+        pairs = zip(self.base, self.is_free, strict=True)
+        return Penalties(*(value * level if is_free else value for value, is_free in pairs))
+
+    def first_rate(self, level: float) -> float:
+        if not self.may_change_rate:
+            return self.rate
+        return self.rate * min(max(level**-0.5, 1), MOST_BOOST)
+
+    def step_sizes(self, epoch: int, pace: Pace, baseline: Biases) -> StepSizes:
+        """The rate falls in a line to 0. The decays have no upper bound yet."""
+        rate = self.first_rate(pace.level) * (1 - (epoch - 1) / pace.epochs)
         bias_rate = rate * self.loss.bias_rate if self.biases else 0.0
+        penalties = self.penalties(pace.level)
 
-        def decay(penalty: float, shrinkage: float) -> Decay:
-            # A penalty may take all of a parameter in one step, but never more.
-            per_rating = min(rate * penalty, 1)
-            per_row = min(per_rating * self.prior, 1 - per_rating)
-            bias = min(bias_rate * BIAS_SHRINKAGE * shrinkage * self.units.curvature, 1)
-            return Decay(per_rating, per_row, bias)
+        def decay(side: Side) -> Decay:
+            per_rating = rate * penalties.of(side)
+            bias = bias_rate * BIAS_SHRINKAGE * baseline.shrinkage(side) * self.units.curvature
+            return Decay(per_rating, per_rating * penalties.prior, bias)
 
-        user_decay = decay(self.user_penalty, baseline.user_shrinkage)
-        item_decay = decay(self.item_penalty, baseline.item_shrinkage)
         # Without signs or biases, all rows point one way, and their updates add up.
         are_aligned = self.carries_mean or self.rule.non_negative
         stiffness = self.loss.curvature * (HIGHEST_LEVEL if are_aligned else 1)
+        user_decay, item_decay = map(decay, SIDES)
         return StepSizes(
             rate, bias_rate, user_decay, item_decay, self.units.intercept, 0, stiffness
         )
 
 
-def _first_given(*values: float | None) -> float:
-    return next(value for value in values if value is not None)
-
-
-def settle(options: FPSGDOptions, job: Job, only: str | None) -> list[Settings]:
-    """The standard settings, then lighter ones for trial runs to choose from, if any differ.
-
-    `only` names the one preset that is wanted, as by a warm start.
-    """
-    loss = _choose_loss(options.loss, job)
+def settle(options: FPSGDOptions, job: Job, has_features: bool) -> Settings:
+    """Collective."""
+    loss = choose_loss(options.loss, job)
     # Only a non-negative product is sure to be positive.
     biases = options.biases and not loss.needs_positive_scores
-    defaults = loss.rate, loss.penalty, loss.prior
-    if loss.prior and not biases:  # factors that carry the mean must not be pulled hard toward 0
-        defaults = loss.rate, 1.5 * loss.penalty, 0
-    distinct: dict[Settings, Settings] = {}
-    for preset, gains in loss.presets.items():
-        rate, penalty, prior = map(operator.mul, defaults, gains)
-        settings = Settings(
-            preset=preset,
-            loss=loss,
-            rule=update_rule(options, loss),
-            biases=biases,
-            units=loss.units(job.data, biases),
-            warm_up=loss.warm_up,
-            rate=_first_given(options.learning_rate, rate),
-            user_penalty=_first_given(options.user_regularization, options.regularization, penalty),
-            item_penalty=_first_given(options.item_regularization, options.regularization, penalty),
-            prior=_first_given(options.prior, prior),
-        )
-        if preset == only:
-            return [settings]
-        distinct.setdefault(replace(settings, preset=""), settings)
-    return list(distinct.values())
+    penalty, prior = loss.penalty, loss.prior
+    epochs = EPOCHS_AT_A_MILLION * (1e6 / job.data.count) ** 0.25
+    if prior and not has_features:
+        penalty, prior, epochs = BARE_PENALTY * penalty, BARE_PRIOR * prior, BARE_EPOCHS * epochs
+    epochs = min(max(round(epochs), EPOCH_LIMITS[0], loss.least_epochs), EPOCH_LIMITS[1])
+    given = [
+        options.regularization if own is None else own
+        for own in (options.user_regularization, options.item_regularization)
+    ]
+    user, item = (penalty if value is None else value for value in given)
+    # The level moves whatever is left to gpucf: the penalties, or else the prior.
+    frees_prior = None not in given and options.prior is None and prior * (user + item) > 0
+    if frees_prior:
+        prior *= 2 * penalty / (user + item)
+    return Settings(
+        loss=loss,
+        rule=update_rule(options, loss),
+        biases=biases,
+        units=loss.units(job.data, biases),
+        rate=options.learning_rate or loss.rate,
+        may_change_rate=options.learning_rate is None,
+        base=Penalties(user, item, prior if options.prior is None else options.prior),
+        is_free=(given[0] is None, given[1] is None, frees_prior),
+        usual_epochs=epochs,
+        first=Pace(1.0, options.epochs or epochs),
+        may_end_early=not options.epochs and job.validation is None,
+        is_steered=not loss.target.is_ranking,  # drawn negatives give no held-out loss to go by
+    )
 
 
 def update_rule(options: FPSGDOptions, loss: Loss) -> UpdateRule:
@@ -113,7 +145,7 @@ def loss_for(name: str, clicks: bool) -> Loss:
     return LOSSES[name]
 
 
-def _choose_loss(name: str, job: Job) -> Loss:
+def choose_loss(name: str, job: Job) -> Loss:
     """Collective. Refuses ratings that the loss cannot take, in training or held out."""
     span = job.data.span
     if name == "auto" and span.low == span.high:

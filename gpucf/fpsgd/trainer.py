@@ -6,16 +6,28 @@ import numpy as np
 
 from gpucf.comm.protocol import Pending
 from gpucf.data.arrays import inverse_permutation
-from gpucf.data.matrix import balanced_cuts, offsets_of
+from gpucf.data.matrix import RatingMatrix, balanced_cuts, offsets_of
 from gpucf.device.cuda.backend import CudaBackend
 from gpucf.device.protocol import Backend
 from gpucf.evaluation.evaluator import Lister
 from gpucf.fpsgd.cpu.passes import CpuFactorKernels
 from gpucf.fpsgd.cuda.passes import CudaFactorKernels
-from gpucf.fpsgd.kernels import BIAS, SHARE, Embeddings, FactorKernels, Layout, UpdateRule
+from gpucf.fpsgd.kernels import (
+    BIAS,
+    SHARE,
+    BlockedRatings,
+    Decay,
+    Embeddings,
+    FactorKernels,
+    Layout,
+    StepSizes,
+    UpdateRule,
+)
 from gpucf.fpsgd.parameters import Factors
+from gpucf.fpsgd.priors import Priors, RowFeatures
 from gpucf.fpsgd.ring import parts_per_rank, ring_steps
-from gpucf.fpsgd.settings import Settings
+from gpucf.fpsgd.settings import Pace, Settings
+from gpucf.fpsgd.steering import Slice, Steering
 from gpucf.jit.hashing import mix
 from gpucf.serving.top import make_ranker
 from gpucf.trained.profile import SIDES
@@ -24,6 +36,7 @@ from gpucf.training.driver import State, Step
 from gpucf.training.job import Job
 
 START_SPREAD = 0.01  # small, so that the strongest patterns are learnt first
+LEAST_WARM_UP = 20  # epochs; factors that start near 0 take a while to show any gain
 DIVERGED = 4  # times the loss that learning nothing would have
 ITEM_ORDER, USER_ORDER, START, EPOCH = range(4)  # purposes of random streams
 
@@ -35,22 +48,32 @@ def make_kernels(backend: Backend, rule: UpdateRule) -> FactorKernels:
 
 
 class FactorTrainer:
-    def __init__(self, job: Job, settings: Settings) -> None:
-        self.job, self.settings, self.warm_up = job, settings, settings.warm_up
+    def __init__(self, job: Job, settings: Settings, features: list[RowFeatures] | None) -> None:
+        """Collective. `features` are the users' and the items'."""
+        self.job, self.settings, self._pace = job, settings, settings.first
+        # A steered penalty, or a noisy ranking, scores best only once the rate is low.
+        is_plain = not (settings.steers_level or settings.rule.is_ranking)
+        self.warm_up = (
+            LEAST_WARM_UP if is_plain else max(settings.first.epochs * 3 // 4, LEAST_WARM_UP)
+        )
         self._kernels = make_kernels(job.backend, settings.rule)
         self._require_memory()
-        data = job.data
+        data, aside = job.data, Slice.of(job, settings)
         self._user_order = _shuffled(len(data.user_counts), job.random(USER_ORDER))
         self._user_positions = job.backend.to_device(inverse_permutation(self._user_order))
-        self._arrange(shuffle=0)
+        self._arrange(0, aside)
+        self._steering = Steering.of(job, settings, aside)
+        biases = aside.unseen_biases(job) if aside else (data.baseline.users, data.baseline.items)
         user_key, item_key = job.random(START).integers(2**63, size=2, dtype=np.uint64)
-        users = mix(data.users.hashes() ^ user_key), data.user_counts, data.baseline.users
-        items = mix(data.items.hashes() ^ item_key), data.item_counts, data.baseline.items
+        users = mix(data.users.hashes() ^ user_key), data.user_counts, biases[0]
+        items = mix(data.items.hashes() ^ item_key), data.item_counts, biases[1]
         self.users = self._start(1, *(array[self._user_order] for array in users))
         self.items = self._start(-1, *(array[self._layout.item_order] for array in items))
         self._items_are_current = True
+        orders = self._user_order, self._layout.item_order[self._own_items]
+        self._priors = Priors.of(job, settings, orders, features)
 
-    def _arrange(self, shuffle: int) -> None:
+    def _arrange(self, shuffle: int, aside: Slice | None = None) -> None:
         """Shuffle and block. Ids often come sorted by age, which would make stripes unalike."""
         job, units = self.job, self.settings.units
         order = _shuffled(len(job.data.item_counts), job.random(ITEM_ORDER, shuffle))
@@ -60,13 +83,19 @@ class FactorTrainer:
         weights = self.settings.loss.draw_weights(counts, self.settings.biases)
         self._layout = Layout(self._user_order, order, counts, parts, weights)
         self._item_positions = job.backend.to_device(inverse_permutation(order))
+
+        def block(matrix: RatingMatrix, skipped: np.ndarray | None = None) -> BlockedRatings:
+            return self._kernels.block(
+                matrix, self._layout, units.shift, units.scale, job.seed, skipped
+            )
+
         kept = {} if job.cache is None or self.settings.loss.shuffle_epochs else job.cache
         key = self.settings.rule, units
         if key not in kept:
-            kept[key] = self._kernels.block(
-                job.data.matrix, self._layout, units.shift, units.scale, job.seed
-            )
-        self._blocks = kept[key]
+            kept[key] = [block(job.data.matrix, aside.flags if aside else None)]
+            kept[key] += [block(job.backend.load(aside.matrix))] if aside else []
+        self._blocks: list[BlockedRatings] = kept[key]  # the slice's come second
+        self._slice_count = job.total(len(aside.matrix))[0] if aside else 0
 
     def _redraw_stripes(self, shuffle: int) -> None:
         self._collect_items()
@@ -110,23 +139,40 @@ class FactorTrainer:
         return Embeddings(factors, backend.to_device(terms))
 
     def run_epoch(self, epoch: int) -> Step:
-        comm, period = self.job.comm, self.settings.loss.shuffle_epochs
+        job, settings, pace = self.job, self.settings, self._pace
+        period = settings.loss.shuffle_epochs
         if period and (shuffle := (epoch - 1) // period) != self._shuffle:
             self._redraw_stripes(shuffle)
-        step_sizes = self.settings.step_sizes(epoch, self.job.data.baseline)
-        loss = 0.0
+        step_sizes = settings.step_sizes(epoch, pace, job.data.baseline)
+        if self._priors:
+            step_sizes = self._priors.pull(self._own_rows(), step_sizes)
+        is_steering = epoch <= pace.epochs // 2
+        loss = self._pass(epoch, self._blocks[:1] if is_steering else self._blocks, step_sizes)
+        count = job.data.count - (self._slice_count if is_steering else 0)
+        step = self._report(job.total(loss)[0] / count)
+        if self._steering and is_steering and not step.diverged:
+            self._pace = self._steering.next_pace(pace, epoch, self._scores_and_products)
+        return step._replace(converged=epoch >= self._pace.epochs)
+
+    def _pass(self, epoch: int, blocks: list[BlockedRatings], step_sizes: StepSizes) -> float:
+        """This rank's summed loss."""
+        comm, loss = self.job.comm, 0.0
+        step_sizes = step_sizes._replace(
+            user_decay=_bounded(step_sizes.user_decay), item_decay=_bounded(step_sizes.item_decay)
+        )
         travelling: list[list[Pending[None]]] = []
         for part, arriving in ring_steps(comm.rank, comm.size):
             if len(travelling) == parts_per_rank(comm.size):
                 _wait(travelling.pop(0))
             key = int(self.job.random(EPOCH, epoch, comm.rank, part).integers(2**63))
-            loss += self._blocks.train(self.users, self.items, part, step_sizes._replace(key=key))
+            for ratings in blocks:
+                loss += ratings.train(self.users, self.items, part, step_sizes._replace(key=key))
             shifts = zip(self._part(part), self._part(arriving), strict=True)
             travelling.append([comm.ring_shift(send, receive) for send, receive in shifts])
         for handles in travelling:
             _wait(handles)
         self._items_are_current = False
-        return self._report(self.job.total(loss)[0] / self.job.data.count)
+        return loss
 
     def _report(self, loss: float) -> Step:
         data, units = self.job.data, self.settings.units
@@ -140,25 +186,41 @@ class FactorTrainer:
         first, last = self._layout.part_starts[[part, part + count]].tolist()
         return Embeddings(*(array[first:last] for array in self.items))
 
+    @property
+    def _own_items(self) -> slice:
+        """The positions of the parts whose latest copy this rank holds between epochs."""
+        comm, own = self.job.comm, parts_per_rank(self.job.comm.size)
+        return slice(*self._layout.part_starts[[own * comm.rank, own * (comm.rank + 1)]].tolist())
+
+    def _own_rows(self) -> list[Embeddings]:
+        return [self.users, Embeddings(*(array[self._own_items] for array in self.items))]
+
     def _collect_items(self) -> None:
         """After an epoch, the latest copy of each part is with the rank that owns it."""
         comm = self.job.comm
         if self._items_are_current:
             return
         own = parts_per_rank(comm.size)
-        gathered = [comm.allgather(array) for array in self._part(own * comm.rank, own)]
+        gathered = [comm.allgather(array) for array in self._own_rows()[1]]
         for index, pieces in enumerate(gathered):
             for rank, piece in enumerate(pieces.wait()):
                 if rank != comm.rank:
                     self._part(own * rank, own)[index][...] = piece
         self._items_are_current = True
 
-    def predict(self, user_rows: np.ndarray, item_rows: np.ndarray) -> np.ndarray:
+    def _scores_and_products(
+        self, user_rows: np.ndarray, item_rows: np.ndarray
+    ) -> list[np.ndarray]:
+        """In the kernel's units, with and without the biases."""
         self._collect_items()
+        users, items = self._user_positions.take(user_rows), self._item_positions.take(item_rows)
+        scores = self._kernels.scores(self.users, self.items, users, items)
+        biases = self.users.terms[:, BIAS][users] + self.items.terms[:, BIAS][items]
+        return [scores + np.float32(self.settings.units.intercept), scores - biases]
+
+    def predict(self, user_rows: np.ndarray, item_rows: np.ndarray) -> np.ndarray:
         units = self.settings.units
-        positions = self._user_positions.take(user_rows), self._item_positions.take(item_rows)
-        scores = self._kernels.scores(self.users, self.items, *positions)
-        scores = units.shift + units.scale * (scores + units.intercept)
+        scores = units.shift + units.scale * self._scores_and_products(user_rows, item_rows)[0]
         return self.settings.loss.link(scores, self.job.data.span, self.job.backend.xp)
 
     def lister(self) -> Lister:
@@ -186,6 +248,10 @@ class FactorTrainer:
         for (name, side, positions), arrays in zip(self._sides(), state, strict=True):
             arrays[f"{name}_factors"] = side.factors[:, : self.settings.rule.factors][positions]
             arrays[f"{name}_biases"] = side.terms[:, BIAS][positions]
+        tables = {"pace": np.array(self._pace, np.float64)}
+        if self._priors:
+            tables |= self._priors.tables(self._own_rows())
+        state.shared.update({name: self.job.backend.to_device(one) for name, one in tables.items()})
         return state
 
     def restore(self, state: State) -> None:
@@ -193,6 +259,14 @@ class FactorTrainer:
             side.factors[:, : self.settings.rule.factors][positions] = arrays[f"{name}_factors"]
             side.terms[:, BIAS][positions] = arrays[f"{name}_biases"]
         self._items_are_current = True
+        if "pace" in state.shared:
+            self._pace = Pace.of(self.job.backend.to_host(state.shared["pace"]))
+
+
+def _bounded(decay: Decay) -> Decay:
+    """A penalty may take all of a parameter in one step, but never more."""
+    per_rating = min(decay.per_rating, 1)
+    return Decay(per_rating, min(decay.per_row, 1 - per_rating), min(decay.bias, 1))
 
 
 def _wait(handles: list[Pending[None]]) -> None:

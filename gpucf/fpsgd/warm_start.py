@@ -1,7 +1,8 @@
-"""Starts FPSGD from an earlier model, by running the end of that model's schedule again.
+"""Starts FPSGD from an earlier model, for a shorter run.
 
-The old factors first move back toward a cold start, by about what those epochs will learn.
-Without that, each night would add epochs to the last, and the model would slowly overfit.
+The old factors first move back toward a cold start, by about what the run will learn. They keep
+their directions, which a cold start spends its first epochs finding, and little else. So the nights
+do not add up to overfitting, and the slice, which the old model has learnt, can steer again.
 """
 
 import logging
@@ -12,13 +13,15 @@ import numpy as np
 
 from gpucf.errors import DataError, OptionError
 from gpucf.fpsgd.parameters import Factors, FPSGDParameters
-from gpucf.fpsgd.settings import Settings
+from gpucf.fpsgd.settings import Pace, Settings
+from gpucf.fpsgd.steering import LEVELS
 from gpucf.fpsgd.trainer import FactorTrainer
 from gpucf.trained.profile import SIDES
 from gpucf.training.job import Job
 
 log = logging.getLogger("gpucf")
-RERUN_SHARE = 0.65  # of the earlier schedule's epochs
+WARM_SHARE = 0.6  # of a cold start's epochs
+TYPICAL_RATINGS = 500  # of a row by which two models' penalties are compared
 GROWTH = 200  # of the factors over a whole schedule, roughly
 HALF_LEARNING = 2  # ratings times the sum of the rates; a row with this much forgets half as much
 
@@ -28,8 +31,7 @@ def old_parameters(job: Job) -> FPSGDParameters:
     return job.warm_start.parameters
 
 
-def resume_schedule(settings: Settings, job: Job, epochs: int | None) -> tuple[Settings, int]:
-    """The settings of a warm start, and its number of epochs."""
+def warm_settings(settings: Settings, job: Job, epochs: int | None) -> Settings:
     old = old_parameters(job)
     factors = old.items.factors.shape[1]
     was, now = (old.loss.name, old.biases), (settings.rule.loss, settings.biases)
@@ -39,21 +41,29 @@ def resume_schedule(settings: Settings, job: Job, epochs: int | None) -> tuple[S
             f"but this run has loss {now[0]}, biases {now[1]} and {settings.rule.factors} factors. "
             "Use the same loss and biases and no fewer factors, or drop warm_start (--warm-start)."
         )
-    end = old.schedule_end
-    epochs = epochs or round(RERUN_SHARE * end)
-    skipped = max(end - epochs, 0)
-    return replace(settings.lasting(end), skipped_epochs=skipped, warm_up=epochs), epochs
+    _report_overlap(job, *job.warm_start_rows())
+    usual, level = settings.usual_epochs, settings.first.level
+    epochs = epochs or math.ceil(WARM_SHARE * usual)
+    if settings.steers_level:
+        then = old.user_regularization * (old.prior + TYPICAL_RATINGS)
+        base = settings.base.user * (settings.base.prior + TYPICAL_RATINGS)
+        level = min(max(then / base, LEVELS[0]), LEVELS[1]) if base else level
+    settings = replace(settings, first=Pace(level, epochs))
+    if 2 * epochs >= usual:
+        return settings
+    # So short a run would neither forget the slice nor recover from a high rate.
+    gentler = settings.rate * 2 * epochs / usual if settings.may_change_rate else settings.rate
+    return replace(settings, is_steered=False, rate=gentler)
 
 
-def inherit(trainer: FactorTrainer, epochs: int) -> None:
+def inherit(trainer: FactorTrainer) -> None:
     """Overwrite the cold start of every row that the old model knows by raw id."""
-    settings, scale = trainer.settings, trainer.settings.units.scale
-    job = trainer.job
+    job, settings, scale = trainer.job, trainer.settings, trainer.settings.units.scale
     assert job.warm_start
     old, rows = old_parameters(job), job.warm_start_rows()
-    _report_overlap(job, *rows)
-    rates = [settings.rate_in(1 + epoch) for epoch in range(-settings.skipped_epochs, epochs)]
-    to_come = sum(rates[-epochs:])
+    level, epochs = settings.first
+    to_come = settings.first_rate(level) * (epochs + 1) / 2  # the sum of the rates
+    share = min(epochs / settings.usual_epochs, 1)
     state = trainer.state().map(job.backend.to_host)
     for side, arrays, old_rows in zip(SIDES, state, rows, strict=True):
         new, count = Factors.from_named(side, arrays), job.data.counts(side)
@@ -61,7 +71,7 @@ def inherit(trainer: FactorTrainer, epochs: int) -> None:
         factors, biases = old.rows(side).factors[old_rows[known]], old.rows(side).biases
         # A row with few ratings will learn little in the epochs to come, so it forgets little.
         learning = count[known, None] * to_come * settings.loss.curvature
-        forgotten = to_come / sum(rates) * learning / (learning + HALF_LEARNING)
+        forgotten = share * learning / (learning + HALF_LEARNING)
         keep = (GROWTH**-forgotten).astype(np.float32)
         factors *= keep / np.float32(math.sqrt(scale))
         new.factors[known] *= 1 - keep
@@ -69,7 +79,7 @@ def inherit(trainer: FactorTrainer, epochs: int) -> None:
         if side == "item":
             biases = biases + (old.intercept - settings.units.model_intercept)
             biases -= settings.loss.popularity(job.warm_start.item_counts, settings.biases)
-        new.biases[known] = biases[old_rows[known]] / scale
+        new.biases[known] += keep[:, 0] * (biases[old_rows[known]] / scale - new.biases[known])
     trainer.restore(state.map(job.backend.to_device))
 
 

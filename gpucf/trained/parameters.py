@@ -59,6 +59,7 @@ class FoldIn(Generic[RowsT]):
     counts: np.ndarray  # int64: the earlier ratings that `rows` stand for
     new_biases: np.ndarray  # these rows' baseline biases after the new ratings
     seed: int
+    other_choices: np.ndarray | None = None  # the choice model's vectors of the other side
 
 
 class Stored(NamedTuple):
@@ -137,6 +138,10 @@ class ChoiceParameters(Parameters[RowsT]):
     @abstractmethod
     def codes(self, values: np.ndarray) -> np.ndarray:
         """The confidence of each value, as a uint8 place in `CONFIDENCES`."""
+
+    @abstractmethod
+    def vectors(self, side: Side) -> np.ndarray:
+        """float32 [rows, width], with the strongest columns first."""
 
     @abstractmethod
     def visitor(self, items: np.ndarray, confidences: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from gpucf.device.protocol import Backend
-from gpucf.errors import DivergenceError, ModelFileError
+from gpucf.errors import DivergenceError
 from gpucf.evaluation.metrics import Scores, badness
 from gpucf.stopwatch import Stopwatch
 from gpucf.trained.model import Epoch
@@ -87,8 +87,8 @@ class Checkpoints(Protocol):
 class Driver:
     """An algorithm makes the same calls of `run` whenever it has the same data and options.
 
-    So a job is resumed by making them again: a run that had ended gives its outcome at once,
-    without being prepared.
+    So a job is resumed by making them again: a run of that name that had ended gives its outcome
+    at once, without being prepared.
     """
 
     backend: Backend
@@ -103,12 +103,8 @@ class Driver:
         self, name: str, prepare: Callable[[], Phase], limit: int, trial: bool = False
     ) -> Outcome:
         """Run at most `limit` epochs. Of a `trial`, only the history is wanted."""
-        run = self.resumed.pop(0) if self.resumed else Run(name, [], State({}, {}), State({}, {}))
-        if run.name != name:
-            raise ModelFileError(
-                f'The checkpoint has a run "{run.name}" where this version of gpucf has "{name}". '
-                "Delete it to start again."
-            )
+        run = self.resumed_run(name) or Run(name, [], State({}, {}), State({}, {}))
+        self.resumed = [other for other in self.resumed if other is not run]
         self.history.extend(run.epochs)
         try:
             if run.has_diverged:
@@ -123,6 +119,9 @@ class Driver:
             if not self.resumed:
                 self._checkpoint(list)
         return Outcome(_kept(run.epochs), run.kept)
+
+    def resumed_run(self, name: str) -> Run | None:
+        return next((run for run in self.resumed if run.name == name), None)
 
     @contextmanager
     def unrecorded(self, on_epoch: Callable[[Epoch], None]) -> Iterator[None]:
@@ -139,7 +138,7 @@ class Driver:
         with self.stopwatch.section("prepare"):
             phase = prepare()
             trainer, kept = phase.trainer, run.kept.map(self.backend.to_device)
-            if run.epochs and run.current:
+            if run.current and run.current.shared:
                 trainer.restore(run.current.map(self.backend.to_device))
                 run.current.users.clear()  # to free them
                 run.kept.users.clear()
@@ -167,7 +166,7 @@ class Driver:
     def _checkpoint(self, unfinished: Callable[[], list[Run]]) -> None:
         if self.checkpoints and self.checkpoints.is_due():
             with self.stopwatch.section("checkpoint"):
-                self.checkpoints.save(self.ended + unfinished())
+                self.checkpoints.save(self.resumed + self.ended + unfinished())
 
     def _run_epoch(self, name: str, phase: Phase, number: int, limit: int) -> tuple[Step, Epoch]:
         before = self.stopwatch.seconds["train"]

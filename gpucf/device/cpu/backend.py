@@ -1,15 +1,19 @@
 """The Backend protocol on the host's cores."""
 
 import math
+from collections.abc import Callable
 from types import ModuleType
 
 import numpy as np
 
 from gpucf import resources
 from gpucf.data.matrix import RatingMatrix
-from gpucf.device.cpu import statistics
+from gpucf.device.cpu import sparse, statistics
 from gpucf.jit.vectors import CACHE_LINE, LANES
+from gpucf.threads import Result, run_tasks, slices
 from gpucf.wording import counted
+
+CACHED_ROWS = 1024  # a piece of this many vectors, and its temporaries, stay in a core's cache
 
 
 class CpuBackend:
@@ -53,3 +57,16 @@ class CpuBackend:
         return statistics.bias_sweep(
             matrix, item_levels, shrinkage, self.layout_threads, self.threads
         )
+
+    def sparse_product(
+        self, matrix: RatingMatrix, dense: np.ndarray, weighted: bool = True
+    ) -> np.ndarray:
+        return sparse.sparse_product(matrix, dense, weighted, self.threads)
+
+    def transposed_product(
+        self, matrix: RatingMatrix, dense: np.ndarray, weighted: bool = True
+    ) -> np.ndarray:
+        return sparse.transposed_product(matrix, dense, weighted, self.threads)
+
+    def in_pieces(self, work: Callable[[slice], Result], rows: int) -> list[Result]:
+        return run_tasks(work, slices(rows, CACHED_ROWS), self.threads)

@@ -1,6 +1,7 @@
 """One GPU: its limits, its memory, and compiling and launching kernels on it."""
 
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,10 +12,12 @@ from gpucf.device.cuda import probe
 from gpucf.device.cuda.sources import compile_options, source_text
 from gpucf.errors import SetupError
 from gpucf.resources import require_memory
+from gpucf.threads import Result, slices
 
 WARP = 32
 THREADS = 256  # per block, for kernels that have no reason to choose
 _DEFAULT_SHARED_BYTES = 48 * 1024
+_PIECE_ROWS = 1 << 18  # enough to fill the card, with small temporaries
 
 
 def struct(*fields: np.generic) -> np.ndarray:
@@ -187,3 +190,26 @@ class CudaBackend:
             matrix.user_count, *rows, item_levels, float(shrinkage), user_biases, item_sums, squares
         )
         return user_biases, item_sums, squares.item()
+
+    def sparse_product(
+        self, matrix: RatingMatrix, dense: np.ndarray, weighted: bool = True
+    ) -> np.ndarray:
+        return self._multiply("sparse_product", matrix, dense, weighted, matrix.user_count)
+
+    def transposed_product(
+        self, matrix: RatingMatrix, dense: np.ndarray, weighted: bool = True
+    ) -> np.ndarray:
+        return self._multiply("transposed_product", matrix, dense, weighted, matrix.item_count)
+
+    def _multiply(
+        self, name: str, matrix: RatingMatrix, dense: np.ndarray, weighted: bool, rows: int
+    ) -> np.ndarray:
+        result = self.zeros((rows, dense.shape[1]))
+        sparse = matrix.offsets, matrix.columns, matrix.values if weighted else None
+        self.kernel("sparse.cu", name).over_warps(
+            matrix.user_count, *sparse, matrix.user_count, dense, dense.shape[1], result
+        )
+        return result
+
+    def in_pieces(self, work: Callable[[slice], Result], rows: int) -> list[Result]:
+        return [work(piece) for piece in slices(rows, _PIECE_ROWS)]

@@ -52,7 +52,13 @@ def _item_stripes(layout: Layout, stripes_a_part: int) -> tuple[np.ndarray, list
 
 
 def cut_grid(
-    matrix: RatingMatrix, layout: Layout, shift: float, scale: float, workers: int, threads: int
+    matrix: RatingMatrix,
+    layout: Layout,
+    shift: float,
+    scale: float,
+    workers: int,
+    threads: int,
+    skipped: np.ndarray | None = None,
 ) -> Grid:
     """A grid on which `workers` can train at once, cut by `threads`."""
     side = STRIPES_PER_THREAD * max(workers, 2)
@@ -72,12 +78,15 @@ def cut_grid(
     records = np.zeros(len(matrix) + LOOKAHEAD + GROUP, np.uint64)
     block_starts, single_starts = np.zeros((2, len(user_starts) - 1, len(item_starts)), np.int64)
 
+    skipped = np.zeros(0, bool) if skipped is None else skipped
+
     def fill(stripe: int) -> None:
         rows = layout.user_order[user_starts[stripe] : user_starts[stripe + 1]]
-        source = matrix.offsets, matrix.columns, rows, places
+        source = matrix.offsets, matrix.columns, skipped, rows, places
         # The spare rows keep other threads' cursors off these cache lines.
         starts, fronts, backs, marks = np.zeros((12, len(item_starts)), np.int64)[4:8]
         _count_blocks(*source, starts[1:])
+        # What is skipped leaves a gap at the end of the stripe.
         starts[0] = user_offsets[user_starts[stripe]]
         fronts[:] = block_starts[stripe] = np.cumsum(starts)
         backs[:-1] = fronts[1:]
@@ -92,6 +101,7 @@ def cut_grid(
 def _count_blocks(
     offsets: np.ndarray,
     columns: np.ndarray,
+    skipped: np.ndarray,
     rows: np.ndarray,
     places: np.ndarray,
     counts: np.ndarray,
@@ -100,6 +110,8 @@ def _count_blocks(
         prefetch(offsets, rows[min(user + 16, len(rows) - 1)], 1)
         prefetch(columns, offsets[rows[min(user + 8, len(rows) - 1)]], 32)
         for entry in range(np.uint64(offsets[rows[user]]), np.uint64(offsets[rows[user] + 1])):
+            if len(skipped) and skipped[entry]:
+                continue
             counts[np.uint32(places[columns[entry]] >> 16)] += 1
 
 
@@ -107,6 +119,7 @@ def _count_blocks(
 def _fill_blocks(
     offsets: np.ndarray,
     columns: np.ndarray,
+    skipped: np.ndarray,
     rows: np.ndarray,
     places: np.ndarray,
     values: np.ndarray,
@@ -127,6 +140,8 @@ def _fill_blocks(
         prefetch(columns, soon, 32)
         prefetch(values, soon, 32)
         for entry in range(np.uint64(offsets[rows[user]]), np.uint64(offsets[rows[user] + 1])):
+            if len(skipped) and skipped[entry]:
+                continue
             place = places[columns[entry]]
             block = np.uint32(place >> 16)
             value = np.float32((values[entry] - shift) * inverse_scale).view(np.uint32)

@@ -61,10 +61,16 @@ class CpuFactorKernels:
         return 8 * ratings + 24 * users
 
     def block(
-        self, matrix: RatingMatrix, layout: Layout, shift: float, scale: float, key: int
+        self,
+        matrix: RatingMatrix,
+        layout: Layout,
+        shift: float,
+        scale: float,
+        key: int,
+        skipped: np.ndarray | None = None,
     ) -> CpuBlockedRatings:
         units = float(shift), float(scale)
-        grid = cut_grid(matrix, layout, *units, self.layout_threads, self.threads)
+        grid = cut_grid(matrix, layout, *units, self.layout_threads, self.threads, skipped)
         return CpuBlockedRatings(grid, self.rule, self.threads)
 
     def randomise(self, factors: np.ndarray, keys: np.ndarray, low: float, high: float) -> None:

@@ -32,6 +32,7 @@ def cut_blocks(
     shift: float,
     scale: float,
     key: int,
+    skipped: np.ndarray | None,
 ) -> Blocks:
     xp, users, ratings = gpu.xp, matrix.user_count, len(matrix)
     blocks = grid.tiles * grid.stripes
@@ -40,11 +41,15 @@ def cut_blocks(
     places = gpu.to_device(_places(layout, grid))
 
     keys = xp.empty(ratings, np.uint64)
+    flags = None if skipped is None else gpu.to_device(skipped.view(np.uint8))
     gpu.kernel("blocking.cu", "make_keys").over_warps(
-        users, matrix.offsets, matrix.columns, rows, users, places, key_format, keys
+        users, matrix.offsets, matrix.columns, flags, rows, users, places, key_format, keys
     )
+    del flags
     if ratings > 1:
         keys.sort()
+    if skipped is not None:  # they have sorted last
+        ratings -= int(np.count_nonzero(skipped))
 
     stripe_starts, block_starts = gpu.to_device(grid.stripe_starts), xp.empty(blocks + 1, np.int64)
     gpu.kernel("blocking.cu", "find_blocks").over_threads(

@@ -29,7 +29,13 @@ class CudaFactorKernels:
         return (BYTES_PER_RATING + 8) * ratings + 8 * users + 2**26
 
     def block(
-        self, matrix: RatingMatrix, layout: Layout, shift: float, scale: float, key: int
+        self,
+        matrix: RatingMatrix,
+        layout: Layout,
+        shift: float,
+        scale: float,
+        key: int,
+        skipped: np.ndarray | None = None,
     ) -> "CudaBlockedRatings":
         gpu, sharing = self.gpu, self.tuning.blocks_per_multiprocessor
         counts = np.diff(gpu.to_host(matrix.offsets))[layout.user_order]
@@ -37,7 +43,7 @@ class CudaFactorKernels:
         capacity = room // sharing // self.slot_bytes
         grid = plan_grid(counts, layout, gpu.multiprocessors * sharing, capacity, self.tuning)
         longest_row = int(counts.max(initial=0))
-        blocks = cut_blocks(gpu, matrix, layout, grid, longest_row, shift, scale, key)
+        blocks = cut_blocks(gpu, matrix, layout, grid, longest_row, shift, scale, key, skipped)
         extremes = gpu.value_summary(matrix)[2:] if len(matrix) else (shift,)
         largest_value = max(abs(value - shift) / scale for value in extremes)
         return CudaBlockedRatings(self, layout, grid, blocks, _fixed_point_unit(largest_value))

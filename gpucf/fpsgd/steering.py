@@ -1,0 +1,119 @@
+"""Held-out ratings set the penalty while FPSGD trains.
+
+They are asked one thing after each epoch: would they be fitted better if the factors' part of the
+score were larger? If so the penalty is too strong, and falls. If a smaller part would be better,
+the factors are learning noise, and it rises.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpucf.data.matrix import RatingMatrix
+from gpucf.data.splits import held_out_mask, select_entries
+from gpucf.fpsgd.cpu.slopes import SLOPES
+from gpucf.fpsgd.settings import Pace, Settings
+from gpucf.jit.compiler import kernel
+from gpucf.trained.profile import Pairs, Side
+from gpucf.trained.targets import NUMBERS
+from gpucf.training.job import SLICE_SALT, SLICE_SHARE, Job
+
+SLICE_GAIN = 30  # the slice has at most this many ratings for each root of their number
+GAIN, MOST_STEP = 0.7, 0.35  # of the level's logarithm, in an epoch
+TARGET = 0.03
+ANCHOR = 0.1
+LEVELS = 0.003, 30
+NEARLY_FITTED = 0.1  # the shortfall at which a run with a fixed penalty begins to end
+DEBUG = 0
+# From user rows and item rows to their scores, and the factors' part of those; on the device.
+Scorer = Callable[[np.ndarray, np.ndarray], list[np.ndarray]]
+
+
+class Slice(NamedTuple):
+    """Training ratings that steer the first half of a run, and are learnt in the second."""
+
+    flags: np.ndarray  # of the training matrix's entries
+    matrix: RatingMatrix
+
+    @classmethod
+    def of(cls, job: Job, settings: Settings) -> "Slice | None":
+        """None if there is nothing to steer, or validation data does it."""
+        if job.validation is not None or not settings.steers or not job.can_spare_a_slice(NUMBERS):
+            return None
+        ratings, share = job.data.ratings, min(SLICE_SHARE, SLICE_GAIN / job.data.count**0.5)
+        # A test split goes by the job's own seed, and would leave such a slice empty.
+        flags = held_out_mask(ratings, share, job.seed ^ SLICE_SALT, job.threads)
+        return cls(flags, select_entries(ratings.matrix, flags, True, job.threads))
+
+    @property
+    def pairs(self) -> Pairs:
+        return Pairs(self.matrix.user_rows(), self.matrix.columns, self.matrix.values)
+
+    def unseen_biases(self, job: Job) -> tuple[np.ndarray, np.ndarray]:
+        """Collective. The baseline's, less what the slice has taught them."""
+        baseline = job.data.baseline
+        users, items, values = self.pairs
+        residuals = values - baseline.mean - baseline.users[users] - baseline.items[items]
+
+        def without(side: Side, rows: np.ndarray) -> np.ndarray:
+            counts = job.data.counts(side)
+            sums = np.array([np.bincount(rows, w, len(counts)) for w in (residuals, None)], float)
+            taught, taken = job.comm.allreduce(sums).wait() if side == "item" else sums
+            return baseline.of(side) - taught / (counts - taken + baseline.shrinkage(side))
+
+        return without("user", users), without("item", items)
+
+
+class Steering:
+    def __init__(self, job: Job, settings: Settings, pairs: Pairs) -> None:
+        self._job, self._settings, units = job, settings, settings.units
+        self._rows = [job.backend.to_device(rows.astype(np.uint32)) for rows in pairs[:2]]
+        self._values = ((pairs.values - units.shift) / units.scale).astype(np.float32)
+
+    @classmethod
+    def of(cls, job: Job, settings: Settings, aside: Slice | None) -> "Steering | None":
+        if job.validation is None or not settings.steers:
+            return cls(job, settings, aside.pairs) if aside else None
+        pairs = job.data.align(job.validation)
+        return cls(job, settings, Pairs(*(array[pairs.known] for array in pairs)))
+
+    def next_pace(self, pace: Pace, epoch: int, score: Scorer) -> Pace:
+        """Collective. With no penalty to move, all that can stop overfitting is to end sooner."""
+        shortfall, noise = self._measure(*map(self._job.backend.to_host, score(*self._rows)))
+        if not self._settings.steers_level:
+            return pace._replace(epochs=2 * epoch) if shortfall < NEARLY_FITTED else pace
+        if DEBUG: print(epoch, pace.level, shortfall, noise)
+        step = GAIN * (TARGET + ANCHOR * math.log(noise / pace.level) - shortfall)
+        level = pace.level * math.exp(min(max(step, -MOST_STEP), MOST_STEP))
+        return pace._replace(level=min(max(level, LEVELS[0]), LEVELS[1]))
+
+    def _measure(self, scores: np.ndarray, products: np.ndarray) -> tuple[float, float]:
+        """By what share the factors' `products` should grow, and the share of the loss they leave."""
+        job, loss = self._job, self._settings.loss
+        total, count = job.total(products.sum(dtype=np.float64), len(products))
+        products = products - np.float32(total / max(count, 1))  # they may carry the mean
+        sums = job.total(*_sums_kernel(loss.name)(scores, products, self._values))
+        # The ones stand for a rating that asks for more, so idle factors get a lighter penalty.
+        gradient, squares, with_products, without = sums
+        return (gradient + 1) / (loss.curvature * squares + 1), (with_products + 1) / (without + 1)
+
+
+@cache
+def _sums_kernel(loss: str) -> Any:
+    loss_of = SLOPES[loss]
+
+    @kernel
+    def sums(scores: np.ndarray, products: np.ndarray, values: np.ndarray) -> tuple[float, ...]:
+        gradient = squares = with_products = without = 0.0
+        for n in range(len(scores)):
+            slope, cost = loss_of(scores[n], values[n])
+            gradient += slope * products[n]
+            squares += products[n] * products[n]
+            with_products += cost
+            without += loss_of(scores[n] - products[n], values[n])[1]
+        return gradient, squares, with_products, without
+
+    return sums
