@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Generic, Self, TypeVar, cast
 from weakref import WeakKeyDictionary
 
@@ -30,7 +31,7 @@ from gpucf.options.serving import (
     EvaluationOptions,
     ResamplingOptions,
 )
-from gpucf.options.training import HoldOutOptions
+from gpucf.options.training import HoldOutOptions, check_one_test
 from gpucf.serving.explaining import Explainer
 from gpucf.serving.predicting import predict
 from gpucf.serving.snapshot import Snapshot
@@ -70,6 +71,7 @@ class Model(Algorithm, RunOptions, Generic[Learnt]):
         test: Any = None,
         test_size: float | None = None,
         warm_start: "Model[Any] | PathLike | None" = None,
+        replaces: PathLike | None = None,
         on_epoch: Callable[[Epoch], None] = lambda epoch: None,
         read_options: ReadOptions | None = None,
     ) -> Self:
@@ -77,16 +79,22 @@ class Model(Algorithm, RunOptions, Generic[Learnt]):
 
         Ratings are `Ratings`, a data frame, or files as for `read_ratings`. `validation` decides
         when to stop. `test`, or a random `test_size` of `ratings`, is only scored: see `summary`.
-        `warm_start` is an earlier model, or its file, to start from. Under MPI every rank calls
-        this, and `save`, with the same ratings or with parts that share no pair.
+        `warm_start` is an earlier model, or its file, to start from. `replaces` is the file that
+        `publish` will replace, with no test ratings: some that are new to it are learnt last, so
+        that both can be judged on them. Under MPI every rank calls this, and `save`, with the same
+        ratings or with parts that share no pair.
         """
         test_size = HoldOutOptions(test_size=test_size).test_size
         with open_session(self, self.self_checks) as session:
+            check_one_test(test, test_size, replaces)
             with session.stopwatch.section("read"):
+                if replaces is not None:
+                    check_comparable(replaces)
                 previous = None if warm_start is None else self._warm_start(warm_start)
+                old = previous if _is_same_file(warm_start, replaces) else replaces
             inputs = gather_inputs(session, ratings, validation, test, read_options)
             settled = self.settled(session, inputs, previous)
-            trained, origin = fit(settled, session, inputs, test_size, previous, on_epoch)
+            trained, origin = fit(settled, session, inputs, test_size, previous, old, on_epoch)
         if warm_start is not None:  # what is made from a private model stays private
             access = (
                 warm_start._origin.access
@@ -373,6 +381,11 @@ class Model(Algorithm, RunOptions, Generic[Learnt]):
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_served": None}  # it may hold a GPU's memory
+
+
+def _is_same_file(one: Any, other: Any) -> bool:
+    are_paths = all(isinstance(path, str | os.PathLike) for path in (one, other))
+    return are_paths and Path(one).resolve() == Path(other).resolve()
 
 
 def _length(n: Any) -> int:

@@ -27,9 +27,10 @@ def publish(
 ) -> dict[str, Any]:
     """Save `model`, unless it is over `max_regression` worse on `held_out` than the one at `path`.
 
-    Nor may its data have shrunk by over a tenth, or grown older. `held_out` defaults to the test
-    ratings of `fit`. Returns the comparison, or raises RegressionError and leaves the file as it
-    was. Among ranks, all call this, with the same `held_out` or with parts of it.
+    Nor may its data have shrunk by over a tenth, or grown older. `held_out` defaults to what `fit`
+    held out, by `replaces`, `test` or `test_size`. Returns the comparison, or raises
+    RegressionError and leaves the file as it was. Among ranks, all call this, with the same
+    `held_out` or with parts of it.
     """
     with model._writing():
         snapshot = Snapshot(model._own_part(), model.device, model.threads)

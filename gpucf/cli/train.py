@@ -62,7 +62,7 @@ def run(arguments: argparse.Namespace) -> None:
     output, is_gated = arguments.output, arguments.max_regression is not None
     if output:
         model.check_output(output, for_publish=is_gated)
-    _fit(model, arguments)
+    _fit(model, arguments, replaces=output if _needs_sample(arguments) else None)
 
     trained, summary = perf_counter(), {"algorithm": model.trained_algorithm, **model.summary}
     if is_gated:
@@ -79,13 +79,13 @@ def run(arguments: argparse.Namespace) -> None:
         print(json.dumps(summary) if arguments.json else _in_words(summary))
 
 
-def _fit(model: "gpucf.Model[Any]", arguments: argparse.Namespace) -> None:
+def _fit(model: "gpucf.Model[Any]", arguments: argparse.Namespace, replaces: str | None) -> None:
     ratings, test_size = arguments.ratings, arguments.test_size
     if not ratings:
         log.info("No ratings file was given, so this is a demo on built-in synthetic data.")
         ratings = gpucf.demo_ratings(model.threads)
         if arguments.test is None and arguments.validation is None:
-            test_size = test_size or DEMO_TEST_SIZE
+            test_size, replaces = test_size or DEMO_TEST_SIZE, None
     with epoch_display() as show:
         model.fit(
             ratings,
@@ -93,18 +93,28 @@ def _fit(model: "gpucf.Model[Any]", arguments: argparse.Namespace) -> None:
             test=arguments.test,
             test_size=test_size,
             warm_start=arguments.warm_start,
+            replaces=replaces,
             on_epoch=show,
             read_options=ReadOptions(**given(arguments, ReadOptions)),
         )
 
 
+def _needs_sample(arguments: argparse.Namespace) -> bool:
+    """Whether the gate has no test ratings, and so must find its own."""
+    has_test = arguments.test is not None or arguments.test_size
+    return arguments.max_regression is not None and not has_test
+
+
 def _check_together(arguments: argparse.Namespace) -> None:
     check_one_test(arguments.test, arguments.test_size)
-    has_test = arguments.test is not None or arguments.test_size
-    if arguments.max_regression is not None and not (arguments.output and has_test):
+    if arguments.max_regression is not None and not arguments.output:
         raise OptionError(
-            "--max-regression compares the new model with the one at --output, on held-out "
-            "ratings. Give --output, and --test or --test-size."
+            "--max-regression compares the new model with the one at --output. Give --output too."
+        )
+    if _needs_sample(arguments) and arguments.no_seen:
+        raise OptionError(
+            "With --no-seen, the next run of --max-regression could not tell which ratings are new "
+            "to the model. Leave out --no-seen, or give --test-size."
         )
     if getattr(arguments, "checkpoint", None) and not arguments.output:
         raise OptionError(

@@ -125,7 +125,7 @@ def per_user_mask(ratings: HasPairs, test_size: float, seed: int) -> np.ndarray:
 
 
 @kernel
-def _copy_flagged(
+def copy_flagged(
     offsets: np.ndarray,
     columns: np.ndarray,
     values: np.ndarray,
@@ -135,6 +135,7 @@ def _copy_flagged(
     kept_columns: np.ndarray,
     kept_values: np.ndarray,
 ) -> None:
+    """The kept arrays may be the fronts of `columns` and `values`."""
     kept, room = u64(0), u64(len(kept_columns))
     for user in range(len(offsets) - 1):
         before = kept
@@ -164,7 +165,7 @@ def select_entries(
     def copy(task: int) -> None:
         (first, last), to = runs[task], slice(starts[task], starts[task + 1])
         kept = counts[first:last], kept_columns[to], kept_values[to]
-        _copy_flagged(offsets[first : last + 1], columns, values, mask, flag, *kept)
+        copy_flagged(offsets[first : last + 1], columns, values, mask, flag, *kept)
 
     run_tasks(copy, range(len(runs)), threads or usable_cores())
     return RatingMatrix(offsets_of(counts), kept_columns, kept_values, matrix.item_count)

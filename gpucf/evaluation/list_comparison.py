@@ -6,21 +6,16 @@ import numpy as np
 
 from gpucf.data.ratings import Ratings
 from gpucf.evaluation.evaluator import MOST_SAMPLE, Evaluator, Lister
-from gpucf.evaluation.metrics import ndcg_name
+from gpucf.evaluation.metrics import GROUPS, PairedScores, ndcg_name
 from gpucf.serving.snapshot import Snapshot
 from gpucf.trained import seen
 from gpucf.trained.model import TrainedModel
 from gpucf.trained.seen import ItemLists, pair_keys
 
-GROUPS = 20  # of users, whose spread shows what chance does
-
 
 class ListScores(NamedTuple):
-    metric: str
     users: int
-    new: float
-    old: float
-    standard_error: float  # of the difference
+    scores: PairedScores
 
 
 def compare_lists(
@@ -38,8 +33,7 @@ def compare_lists(
     groups = [sample & (sample.cumsum() % count == group) for group in range(count)]
     scores = np.array([[one[name] for one in evaluator.ranking(listers, own)] for own in groups])
     means = np.average(scores, axis=0, weights=[group.sum() for group in groups]).tolist()
-    error = float(np.std(scores[:, 0] - scores[:, 1], ddof=1)) / count**0.5 if count > 1 else np.inf
-    return ListScores(name, users, new=means[0], old=means[1], standard_error=error)
+    return ListScores(users, PairedScores.of(name, means, scores))
 
 
 def _seen_with(model: TrainedModel, ratings: Ratings) -> ItemLists:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,23 @@ from gpucf.trained.seen import ItemLists, contains, pair_keys
 
 Scores = dict[str, float]  # metrics by name; the first one decides when to stop
 TINY = 1e-7  # keeps a logarithm finite
+GROUPS = 20  # of users or pairs, whose spread shows what chance does
+
+
+class PairedScores(NamedTuple):
+    """Two models' scores on the same data."""
+
+    metric: str
+    new: float
+    old: float
+    standard_error: float  # of the difference
+
+    @classmethod
+    def of(cls, metric: str, whole: list[float], groups: np.ndarray) -> "PairedScores":
+        """`whole`, and each row of `groups`, holds the new model's score and the old one's."""
+        gaps = groups[:, 0] - groups[:, 1]
+        error = float(gaps.std(ddof=1)) / len(gaps) ** 0.5 if len(gaps) > 1 else math.inf
+        return cls(metric, whole[0], whole[1], error)
 
 
 def _squared(xp: Any, predictions: np.ndarray, values: np.ndarray, _: ValueRange) -> np.ndarray:

@@ -68,9 +68,14 @@ class HoldOutOptions(Options):
     )
 
 
-def check_one_test(test: object, test_size: float | None) -> None:
+def check_one_test(test: object, test_size: float | None, replaces: object = None) -> None:
     if test is not None and test_size:
         raise OptionError("Give either test (--test) or test_size (--test-size), not both.")
+    if replaces is not None and (test is not None or test_size):
+        raise OptionError(
+            "replaces holds out its own ratings for publish to compare on, which test or test_size "
+            "gives already. Leave one of them out."
+        )
 
 
 @dataclass(kw_only=True, eq=False)
@@ -78,7 +83,7 @@ class PublishOptions(Options):
     max_regression: float | None = option(
         None,
         NOT_NEGATIVE,
-        "replace the output only if the new model is at most this fraction worse on the test data",
+        "replace the output only if the new model is at most this fraction worse on held-out data",
     )
 
 

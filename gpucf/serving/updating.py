@@ -26,7 +26,7 @@ from gpucf.trained import seen
 from gpucf.trained.archive import Arrays, prefixed
 from gpucf.trained.model import TrainedModel
 from gpucf.trained.profile import Pairs
-from gpucf.trained.seen import ItemLists, pair_keys
+from gpucf.trained.seen import ItemLists, contains, pair_keys
 from gpucf.trained.unknown_ids import NEWCOMERS
 from gpucf.trained.update_log import LEARNT, RATED_AGAIN, UpdateLog
 
@@ -103,6 +103,36 @@ def visited(old: TrainedModel, ratings: Ratings, anonymous: bool, threads: int) 
         usable, repeated = old.item_counts[pairs.items] > 0, given.flags & RATED_AGAIN > 0
     learn(old, new, "user", pairs, usable, repeated, threads)
     return new
+
+
+def with_newcomers(old: TrainedModel, ratings: Ratings, threads: int) -> TrainedModel:
+    """A model of the users of `ratings` alone, in which only those that `old` lacks learn them."""
+    old_users = old.rows("user", ratings.users.column)
+    new = _with_users(old.without_seen(), ratings.users, old_users)
+    is_newcomers = np.repeat(old_users < 0, np.diff(ratings.matrix.offsets))
+    ratings = ratings.select(is_newcomers, threads=threads)
+    pairs = new.align(ratings)._replace(users=ratings.user_rows().astype(np.int64))
+    learn(old, new, "user", pairs, pairs.items >= 0, np.zeros(len(ratings), bool), threads)
+    return new
+
+
+def before_updates(model: TrainedModel) -> TrainedModel:
+    """With the parameters and counts that training left. The seen lists stay as they are."""
+    if (given := model.update_log) is None:
+        return model
+    model = dataclasses.replace(
+        model.with_rows("user", np.copy), item_counts=model.item_counts.copy(), update_log=None
+    )
+    _rewind(model, given, Pairs(given.users, given.items, given.values))
+    return model
+
+
+def brought_by_updates(model: TrainedModel, ratings: Ratings) -> np.ndarray:
+    """Flags the pairs that the model has seen, but has not learnt `before_updates`."""
+    if (given := model.update_log) is None:
+        return np.zeros(len(ratings), bool)
+    pairs = _by_row(ratings, model.users, model.items, ratings.matrix.values)
+    return contains(given.keys[given.flags & RATED_AGAIN == 0], pair_keys(*pairs[:2]))
 
 
 def _with_seen(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpucf.comm.single import SingleCommunicator
 from gpucf.comm.team import Team
@@ -10,6 +10,15 @@ from gpucf.data.ratings import Ratings
 from gpucf.io.access import Access
 from gpucf.io.outputs import PathLike
 from gpucf.trained.archive import stamp_of
+from gpucf.trained.model import TrainedModel
+
+
+class GateSample(NamedTuple):
+    """New ratings that were held out until the end of training. All three have only their users."""
+
+    ratings: Ratings
+    rest: Ratings  # what those users were trained on
+    model: TrainedModel  # before it learnt `ratings`
 
 
 @dataclass(frozen=True)
@@ -21,13 +30,14 @@ class Origin:
     team: Team = field(default_factory=SingleCommunicator)  # trained it, and saves it together
     is_partial: bool = False  # this rank holds only its own users
     test: Ratings | None = None  # this rank's part of what `fit` held out
+    sample: GateSample | None = None  # whole on rank 0
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Origin":
         return self  # a copy stays among the ranks
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle leaves the ranks behind, and so is saved alone. It holds no ratings."""
-        return vars(self) | {"team": SingleCommunicator(), "test": None}
+        return vars(self) | {"team": SingleCommunicator(), "test": None, "sample": None}
 
     @classmethod
     def of_file(cls, path: PathLike) -> "Origin":

@@ -11,14 +11,16 @@ import numpy as np
 
 from gpucf.comm.team import gather_values
 from gpucf.data.fingerprint import fingerprint
+from gpucf.data.partition import Partition
 from gpucf.data.ratings import Ratings
 from gpucf.data.splits import held_out_mask
 from gpucf.errors import DataError
 from gpucf.evaluation.metrics import Scores
 from gpucf.evaluation.tuning import Attempt
+from gpucf.io.outputs import PathLike
 from gpucf.options.declare import declared
-from gpucf.options.training import check_one_test
 from gpucf.serving.snapshot import Snapshot
+from gpucf.serving.updating import before_updates
 from gpucf.threads import run_slices
 from gpucf.trained.latest_times import latest_times
 from gpucf.trained.model import Epoch, Split, TrainedModel
@@ -29,6 +31,7 @@ from gpucf.trained.seen import ItemLists, holds
 from gpucf.trained.targets import NUMBERS
 from gpucf.training.checkpoint_file import COUNTS_MARK
 from gpucf.training.driver import Driver
+from gpucf.training.gate_sample import gather_sample, hold_out_sample, learn_sample
 from gpucf.training.held_out_checks import fair_held_out
 from gpucf.training.inputs import Inputs
 from gpucf.training.job import Algorithm, Fitted, Job
@@ -45,28 +48,41 @@ def fit(
     inputs: Inputs,
     test_size: float | None,
     warm_start: TrainedModel | None,
+    replaces: TrainedModel | PathLike | None,
     on_epoch: Callable[[Epoch], None],
 ) -> tuple[TrainedModel, Origin]:
     """Collective."""
     comm, checkpoint, stopwatch = session.comm, session.checkpoint, session.stopwatch
     settings = {"algorithm": options.algorithm, **options.options, "test_size": test_size}
     start = f"model {_checksum(warm_start):x}" if warm_start and comm.size > 1 else "absent"
-    require_agreement(comm, settings | {"warm_start": start})
-    check_one_test(inputs.test, test_size)
-    driver = _driver(session, on_epoch)
+    gate = "absent" if replaces is None else "given"
+    require_agreement(comm, settings | {"warm_start": start, "replaces": gate})
+    driver, ratings, seed = _driver(session, on_epoch), inputs.train, options.seed
     with stopwatch.section("prepare"):
+        latest, marks = latest_times(ratings, comm), {}
         if checkpoint:
             marks = _data_marks(session, inputs, warm_start)
-            users = len(inputs.train.users)
+        if replaces is None:
+            split = _split(session, inputs, test_size, seed)
+        else:
+            split = hold_out_sample(session, inputs, latest, replaces, warm_start, seed)
+            if split and warm_start:  # its updates may have taught it the sample
+                warm_start = before_updates(warm_start)
+        sample = split.held if split and not test_size else None
+        test = split.held if split and test_size else inputs.test
+        if checkpoint:
+            if sample is not None:
+                marks["sample of new ratings"] = _mark(session, sample)
+            users = len(ratings.users)
             defaults = {field.name: field.default for field in declared(options)}
             driver.resumed = checkpoint.resume(settings, defaults, marks, users, session.backend)
-        job, test = _load(session, inputs, driver, options.seed, test_size, warm_start)
-        latest = latest_times(inputs.train, comm)
+        job = _load(session, inputs, split, driver, seed, warm_start)
+        if test is not None:
+            job = replace(job, test=fair_held_out(job, inputs.users, "test", test, bool(test_size)))
         fitted = options.plan(job)
         model = _as_model(job, fitted, options)
         if not model.target.is_ranking:
             model = replace(model, choices=fitted.choices or options.plan_choices(job))
-        codes = _seen_codes(job, model, inputs.train, test_size)
 
     origin = Origin(team=comm, is_partial=comm.rank > 0 and not inputs.wanted_everywhere, test=test)
     if checkpoint:
@@ -74,14 +90,21 @@ def fit(
             origin = replace(origin, checkpoint=checkpoint.finish(driver.ended))
     with stopwatch.section("evaluate"):
         scores = _score(job, model, job.test) if job.test is not None else ({}, {})
-    model = replace(
-        model,
-        seen=ItemLists(inputs.train.matrix.offsets, inputs.train.matrix.columns),
-        seen_codes=codes,
-        summary=_summary(job, fitted, comm.name, *scores),
-        split=Split(test_size, options.seed) if test_size else None,
-        latest_times=latest,
-    )
+        if split and sample is not None:
+            origin = replace(origin, sample=gather_sample(model, split, inputs.users, session))
+    with stopwatch.section("prepare"):
+        if split:
+            split.restore()
+        model = replace(
+            model,
+            seen=ItemLists(ratings.matrix.offsets, ratings.matrix.columns),
+            seen_codes=_seen_codes(job, model, ratings, test_size),
+            split=Split(test_size, seed) if test_size else None,
+            latest_times=latest,
+        )
+        if sample is not None:
+            model = learn_sample(model, sample, session)
+    model = replace(model, summary=_summary(job, model, fitted, comm.name, *scores))
     if comm.size > 1:
         model = join(model, inputs, comm)
     model.summary["seconds"]["total"] = stopwatch.total()
@@ -92,14 +115,13 @@ def tuning_attempt(
     options: Algorithm, session: Session, inputs: Inputs, test_size: float | None
 ) -> Attempt:
     """Loads the data once, for `tune` to train on many times."""
-    job, _ = _load(
-        session, inputs, _driver(session, lambda epoch: None), options.seed, test_size, None
-    )
+    split = _split(session, inputs, test_size, options.seed)
+    job = _load(session, inputs, split, _driver(session, lambda epoch: None), options.seed, None)
     if job.validation is None:
         if not job.can_spare_a_slice(NUMBERS):
             raise DataError(f"{job.data.count:,} ratings are too few to tune on.")
         job = job.trial()
-    job = replace(job, test=None, cache={})
+    job = replace(job, cache={})
 
     def attempt(
         changes: dict[str, Any], on_epoch: Callable[[Epoch], None]
@@ -119,28 +141,32 @@ def _driver(session: Session, on_epoch: Callable[[Epoch], None]) -> Driver:
     return Driver(backend, session.stopwatch, on_epoch, checkpoints=session.checkpoint)
 
 
+def _split(
+    session: Session, inputs: Inputs, test_size: float | None, seed: int
+) -> Partition | None:
+    if not test_size:
+        return None
+    mask = held_out_mask(inputs.train, test_size, seed, session.threads)
+    return Partition(inputs.train, mask, not inputs.is_borrowed, session.threads)
+
+
 def _load(
     session: Session,
     inputs: Inputs,
+    split: Partition | None,
     driver: Driver,
     seed: int,
-    test_size: float | None,
     warm_start: TrainedModel | None,
-) -> tuple[Job, Ratings | None]:
-    """The job, which has only the held-out pairs that are fair to score; and all test ratings."""
+) -> Job:
+    """The job, with only the validation pairs that are fair to score, and no test ratings."""
     comm, backend, threads = session.comm, session.backend, session.threads
-    ratings, validation, test = inputs.train, inputs.validation, inputs.test
-    if test_size:
-        ratings, test = ratings.split(test_size, seed, threads=threads)
-        if validation is not None:  # the test pairs must not steer, if it has them too
-            validation = validation.select(~_among(validation, test), threads=threads)
-    data = load_training_data(ratings, backend, comm)
+    data = load_training_data(split.rest if split else inputs.train, backend, comm)
     job = Job(backend, comm, driver, threads, seed, data, None, None, warm_start)
-    if validation is not None:
-        job = replace(job, validation=fair_held_out(job, inputs.users, "validation", validation))
-    if test is not None:
-        job = replace(job, test=fair_held_out(job, inputs.users, "test", test, bool(test_size)))
-    return job, test
+    if (validation := inputs.validation) is None:
+        return job
+    if split:  # the held-out pairs must not steer, if it has them too
+        validation = validation.select(~_among(validation, split.held), threads=threads)
+    return replace(job, validation=fair_held_out(job, inputs.users, "validation", validation))
 
 
 def _among(ratings: Ratings, others: Ratings) -> np.ndarray:
@@ -193,12 +219,16 @@ def _data_marks(
     parts = {"training": inputs.train, "validation": inputs.validation, "test": inputs.test}
     for name, ratings in parts.items():
         if ratings is not None:
-            total = sum(gather_values(session.comm, fingerprint(ratings, session.threads))) % 2**64
-            marks[f"{name} data"] = [total, int(ratings.items.hashes().sum())]
+            marks[f"{name} data"] = _mark(session, ratings)
     marks[COUNTS_MARK] = inputs.train.has_counts
     if warm_start:
         marks["warm-start model"] = _checksum(warm_start)
     return marks
+
+
+def _mark(session: Session, ratings: Ratings) -> list[int]:
+    total = sum(gather_values(session.comm, fingerprint(ratings, session.threads))) % 2**64
+    return [total, int(ratings.items.hashes().sum())]
 
 
 def _checksum(model: TrainedModel) -> int:
@@ -207,7 +237,7 @@ def _checksum(model: TrainedModel) -> int:
 
 
 def _summary(
-    job: Job, fitted: Fitted, comm_name: str, test: Scores, baseline: Scores
+    job: Job, model: TrainedModel, fitted: Fitted, comm_name: str, test: Scores, baseline: Scores
 ) -> dict[str, Any]:
     stopwatch = job.driver.stopwatch
     data, spent, ranks = job.data, stopwatch.seconds, job.comm.size
@@ -216,7 +246,7 @@ def _summary(
         int(np.count_nonzero(data.user_counts)), max(spent["train"] - waited, 0), waited
     )
     return {
-        "ratings": data.count,
+        "ratings": int(model.item_counts.sum()),
         "users": int(users),
         "items": int(np.count_nonzero(data.item_counts)),
         "device": job.backend.name,

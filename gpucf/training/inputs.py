@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gpucf.data.ids import IdMap
 from gpucf.data.ratings import Ratings, check_is_ratings
 from gpucf.data.shards.ratings import shard_ratings
@@ -27,6 +29,7 @@ class Inputs:
     train: Ratings
     validation: Ratings | None
     test: Ratings | None
+    is_borrowed: bool  # `train` lies in the caller's arrays, which must never change
     seen: ItemLists | None = None  # everyone's, where each rank was given all ratings
     wanted_everywhere: bool = False  # the model; from files, only rank 0 gets it whole
 
@@ -70,8 +73,9 @@ def _gather(
     with session.stopwatch.section("read"):
         given = {"validation": validation, "test": test, "ratings": ratings}
         validation, test, ratings = (_read(*one, options, session) for one in given.items())
+    is_callers = isinstance(given["ratings"], Ratings)
     if comm.size == 1:
-        return Inputs(ratings.users, ratings, validation, test)
+        return Inputs(ratings.users, ratings, validation, test, is_callers)
 
     def shard(name: str, own: Any, ownership: Ownership | None) -> Shard | None:
         if own is None or isinstance(own, Ratings):
@@ -93,6 +97,7 @@ def _gather(
         train.ratings,
         validation and validation.ratings,
         test and test.ratings,
+        is_callers and np.may_share_memory(ratings.matrix.columns, train.ratings.matrix.columns),
         ItemLists(ratings.matrix.offsets, ratings.matrix.columns) if holds_all else None,
         wanted_everywhere=not _is_source(given["ratings"]),
     )

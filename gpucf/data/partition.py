@@ -1,0 +1,64 @@
+"""Divides ratings into a training and a held-out part without a second copy of the matrix."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpucf.data.arrays import frozen
+from gpucf.data.matrix import RatingMatrix
+from gpucf.data.ratings import Ratings
+from gpucf.data.splits import copy_flagged
+from gpucf.jit.compiler import kernel
+
+
+class Partition:
+    """`held` has the ratings that `mask` flags, and `rest` the others. Neither has times.
+
+    `in_place` moves `rest` to the front of the arrays of `ratings`, which then mean nothing until
+    `restore`. It is only for ratings that no one else holds.
+    """
+
+    def __init__(self, ratings: Ratings, mask: np.ndarray, in_place: bool, threads: int) -> None:
+        ratings = replace(ratings, timestamps=None)
+        self.held = ratings.select(mask, threads=threads)
+        self._whole = whole = ratings.matrix
+        self._in_place = in_place
+        if not in_place:
+            self.rest = ratings.select(~mask, threads=threads)
+            return
+        offsets = whole.offsets - self.held.matrix.offsets
+        front = whole.columns[: offsets[-1]], whole.values[: offsets[-1]]
+        source = map(frozen, (whole.offsets, whole.columns, whole.values, mask))
+        copy_flagged(*source, False, np.empty(whole.user_count, np.int64), *front)
+        self.rest = replace(ratings, matrix=RatingMatrix(offsets, *front, whole.item_count))
+
+    def restore(self) -> None:
+        """Make the ratings whole again. `rest` must not be used afterwards."""
+        if self._in_place:
+            whole, held = self._whole, self.held.matrix
+            added = map(frozen, (held.offsets, held.columns, held.values))
+            _merge_back(frozen(whole.offsets), whole.columns, whole.values, *added)
+            self._in_place = False
+
+
+@kernel
+def _merge_back(
+    offsets: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    held_offsets: np.ndarray,
+    held_columns: np.ndarray,
+    held_values: np.ndarray,
+) -> None:
+    """Goes from the end, so that every entry has moved before its place is written."""
+    for user in range(len(offsets) - 2, -1, -1):
+        first, to = offsets[user] - held_offsets[user], offsets[user + 1] - 1
+        rest, held = to - held_offsets[user + 1], held_offsets[user + 1] - 1
+        while to >= offsets[user]:
+            if held >= held_offsets[user] and (rest < first or held_columns[held] > columns[rest]):
+                columns[to], values[to] = held_columns[held], held_values[held]
+                held -= 1
+            else:
+                columns[to], values[to] = columns[rest], values[rest]
+                rest -= 1
+            to -= 1
