@@ -103,9 +103,12 @@ class Evaluator:
 
     def errors_of(self, predict: Predictor) -> Scores:
         """For a model under training. The baseline predicts the pairs with an unknown side."""
-        places, *rows = self._known
-        predictions = self.baseline_predictions.copy()
-        predictions[places] = predict(*rows)
+        users, items, unknown, baseline = self._rows
+        if len(unknown) == len(users):
+            return self.errors(baseline)
+        predictions = predict(users, items)
+        if len(unknown):
+            predictions[unknown] = baseline
         return self.errors(predictions)
 
     def errors(self, predictions: np.ndarray, part: np.ndarray | slice = slice(None)) -> Scores:
@@ -116,14 +119,26 @@ class Evaluator:
         )
 
     @cached_property
-    def _known(self) -> list[np.ndarray]:
-        places = np.flatnonzero(self.pairs.known)
-        users, items = (side[places].astype(np.uint32) for side in self.pairs[:2])
-        return [self.backend.to_device(array) for array in (places, users, items)]
+    def _rows(self) -> list[np.ndarray]:
+        """uint32 users and items; the places of the unknown pairs; and the baseline for those.
+
+        A known pair stands in for each unknown one. This is all that is kept while a model trains.
+        """
+        pairs, profile = self.profile.align(self.ratings), self.profile
+        is_known = pairs.known
+        unknown = np.flatnonzero(~is_known)
+        baseline = profile.baseline.predict(
+            pairs.users[unknown], pairs.items[unknown], profile.span
+        )
+        rows = [side.astype(np.uint32) for side in pairs[:2]]
+        for side in rows if len(unknown) else ():
+            side[unknown] = side[is_known.argmax()]
+        kept: list[np.ndarray] = [*rows, unknown, baseline]
+        return [self.backend.to_device(array) for array in kept]
 
     @cached_property
     def _values(self) -> np.ndarray:
-        return self.backend.to_device(self.pairs.values)
+        return self.backend.to_device(self.ratings.matrix.values)
 
     @cached_property
     def _user_rows(self) -> np.ndarray:

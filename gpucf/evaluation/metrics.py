@@ -11,6 +11,7 @@ from gpucf.trained.seen import ItemLists, contains, pair_keys
 
 Scores = dict[str, float]  # metrics by name; the first one decides when to stop
 TINY = 1e-7  # keeps a logarithm finite
+HOST_PIECE = 1 << 16  # pairs; keeps the temporary arrays small
 GROUPS = 20  # of users or pairs, whose spread shows what chance does
 
 
@@ -70,8 +71,13 @@ def metric_sums(
     xp: Any = np,
 ) -> np.ndarray:
     """Each metric's sum over the pairs, then their count: a host array that adds across pieces."""
-    predictions = predictions.astype(np.float64)
-    sums = [float(_TERMS[name](xp, predictions, values, span).sum()) for name in names]
+    terms, sums = xp.empty(len(values), np.float64), []
+    step = HOST_PIECE if xp is np else len(values) + 1
+    for name in names:
+        for start in range(0, len(values), step):
+            run = slice(start, start + step)
+            terms[run] = _TERMS[name](xp, predictions[run].astype(np.float64), values[run], span)
+        sums.append(float(terms.sum()))
     return np.array([*sums, len(values)], np.float64)
 
 
