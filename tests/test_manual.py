@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from gpucf.comm.probe import find_mpiexec
@@ -33,7 +34,9 @@ def run_line(line, command):
 def test_the_page_runs_as_written(page, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     users, items, values = planted_triples(users=200, items=100, noise=0.8)
-    for name, rows in {"ratings.csv": slice(100, None), "test.csv": slice(50, 150)}.items():
+    places = np.arange(len(users))
+    files = {"ratings.csv": (places >= 100) & (places % 20 > 0), "tonight.csv": places >= 0}
+    for name, rows in (files | {"test.csv": slice(50, 150)}).items():
         write_csv(tmp_path / name, users[rows], items[rows], values[rows])
     write_csv(tmp_path / "today.csv", users[:50], items[:50], values[:50])
     write_csv(tmp_path / "pairs.csv", users[:50], items[:50], header="user,item")

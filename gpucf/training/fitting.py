@@ -57,7 +57,7 @@ def fit(
     start = f"model {_checksum(warm_start):x}" if warm_start and comm.size > 1 else "absent"
     gate = "absent" if replaces is None else "given"
     require_agreement(comm, settings | {"warm_start": start, "replaces": gate})
-    driver, ratings, seed = _driver(session, on_epoch), inputs.train, options.seed
+    ratings, seed = inputs.train, options.seed
     with stopwatch.section("prepare"):
         latest, marks = latest_times(ratings, comm), {}
         if checkpoint:
@@ -70,6 +70,7 @@ def fit(
                 warm_start = before_updates(warm_start)
         sample = split.held if split and not test_size else None
         test = split.held if split and test_size else inputs.test
+        driver = _driver(session, on_epoch)
         if checkpoint:
             if sample is not None:
                 marks["sample of new ratings"] = _mark(session, sample)
