@@ -14,8 +14,8 @@ from gpucf.jit.compiler import kernel
 class Partition:
     """`held` has the ratings that `mask` flags, and `rest` the others. Neither has times.
 
-    `in_place` moves `rest` to the front of the arrays of `ratings`, which then mean nothing until
-    `restore`. It is only for ratings that no one else holds.
+    `in_place` moves `rest` to the front of the arrays of `ratings`, and `held` to their back, so
+    `ratings` mean nothing until `restore`. It is only for ratings that no one else holds.
     """
 
     def __init__(self, ratings: Ratings, mask: np.ndarray, in_place: bool, threads: int) -> None:
@@ -31,14 +31,24 @@ class Partition:
         source = map(frozen, (whole.offsets, whole.columns, whole.values, mask))
         copy_flagged(*source, False, np.empty(whole.user_count, np.int64), *front)
         self.rest = replace(ratings, matrix=RatingMatrix(offsets, *front, whole.item_count))
+        held, back = self.held.matrix, slice(offsets[-1], None)
+        whole.columns[back], whole.values[back] = held.columns, held.values
+        self._hold(whole.columns[back], whole.values[back])
 
-    def restore(self) -> None:
-        """Make the ratings whole again. `rest` must not be used afterwards."""
+    def restore(self) -> Ratings:
+        """Make the ratings whole again, and return the held ones. Both earlier parts are void."""
         if self._in_place:
             whole, held = self._whole, self.held.matrix
+            held = self._hold(held.columns.copy(), held.values.copy())
             added = map(frozen, (held.offsets, held.columns, held.values))
             _merge_back(frozen(whole.offsets), whole.columns, whole.values, *added)
             self._in_place = False
+        return self.held
+
+    def _hold(self, columns: np.ndarray, values: np.ndarray) -> RatingMatrix:
+        matrix = replace(self.held.matrix, columns=columns, values=values)
+        self.held = replace(self.held, matrix=matrix)
+        return matrix
 
 
 @kernel

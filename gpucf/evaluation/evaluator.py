@@ -105,6 +105,7 @@ class Evaluator:
         """For a model under training. The baseline predicts the pairs with an unknown side."""
         users, items, unknown, baseline = self._rows
         if len(unknown) == len(users):
+            predict(users[:0], items[:0])  # it may be collective
             return self.errors(baseline)
         predictions = predict(users, items)
         if len(unknown):

@@ -94,8 +94,10 @@ def fit(
         if split and sample is not None:
             origin = replace(origin, sample=gather_sample(model, split, inputs.users, session))
     with stopwatch.section("prepare"):
-        if split:
-            split.restore()
+        if split and test_size:
+            origin = replace(origin, test=split.restore())
+        elif split:
+            sample = split.restore()
         model = replace(
             model,
             seen=ItemLists(ratings.matrix.offsets, ratings.matrix.columns),

@@ -17,7 +17,7 @@ def test_a_partition_in_place_equals_a_copy_and_is_undone(share):
     for ours, copied in zip((split.rest, split.held), original.divide(mask), strict=True):
         assert_equal(vars(ours.matrix), vars(copied.matrix))
     assert share == 1 or np.shares_memory(split.rest.matrix.values, ratings.matrix.values)
-    split.restore()
+    assert_equal(vars(split.restore().matrix), vars(original.select(mask).matrix))
     assert_equal(vars(ratings.matrix), vars(original.matrix))
 
 
