@@ -28,7 +28,7 @@ def read_ids(source: Any, ids: IdMap, side: str, encoding: str) -> list[str]:
     """The ids of a file that has one on each line, or a column of them."""
     found: list[str] = []
     cure = f'Keep only the column of ids, or name it "{side}" in a header.'
-    for table in read_tables(source, encoding, partial(_separator, ids)):
+    for table in read_tables(source, encoding, partial(separator_of, ids)):
         column, has_header = _id_column(table, ids, side, cure)
         found += _ids_in(table.name, table.rows[has_header:], column, ids)
     _refuse_crowded(source, found, ids)
@@ -41,7 +41,7 @@ def read_titles(
     """The title of each id that the file names."""
     cure = "Name them with --title-columns ID,TITLE (names, or positions from 1)."
     titles: dict[str, str] = {}
-    for table in read_tables(source, encoding, partial(_separator, ids)):
+    for table in read_tables(source, encoding, partial(separator_of, ids)):
         name, rows = table.name, table.rows
         if columns:
             id_column, title_column = (_place(name, rows[0], column, cure) for column in columns)
@@ -50,12 +50,7 @@ def read_titles(
             id_column, has_header = _id_column(table, ids, "item", cure)
             title_column = _title_column(table, id_column, has_header, cure)
         body = rows[has_header:]
-        for row in body:
-            if any(row[len(rows[0]) :]):
-                raise DataError(
-                    f"{name}: the line {listed(row)} has more columns than the first. "
-                    "Quote any title that holds the separator."
-                )
+        refuse_longer(name, body, len(rows[0]), "title")
         texts = ("".join(row[title_column : title_column + 1]) for row in body)
         titles.update(zip(_ids_in(name, body, id_column, ids), texts, strict=True))
     if not (ids.lookup(list(titles)) >= 0).any():
@@ -63,12 +58,21 @@ def read_titles(
     return titles
 
 
-def _separator(ids: IdMap, lines: list[str]) -> str:
+def separator_of(ids: IdMap, lines: list[str]) -> str:
     """Never a space, and none at all if a line is a known id, whatever that holds."""
     first = next((line.strip() for line in lines if line.strip()), "")
     marks = [mark for mark in _SEPARATOR.findall(first) if mark]
     whole = [line.strip() for line in lines if marks and marks[0] in line]
     return marks[0] if marks and not (ids.lookup(whole) >= 0).any() else NO_SEPARATOR
+
+
+def refuse_longer(name: str, rows: Rows, width: int, cell: str) -> None:
+    for row in rows:
+        if any(row[width:]):
+            raise DataError(
+                f"{name}: the line {listed(row)} has more columns than the first. "
+                f"Quote any {cell} that holds the separator."
+            )
 
 
 def _id_column(table: Table, ids: IdMap, side: str, cure: str) -> tuple[int, bool]:

@@ -4,6 +4,10 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
+import numpy as np
+import pyarrow as pa
+
+from gpucf.data.arrays import to_arrow
 from gpucf.data.roles.cells import Rows
 from gpucf.errors import DataError
 from gpucf.io.formats.blocks import TextFile
@@ -33,6 +37,7 @@ class Table(NamedTuple):
     name: str
     rows: Rows
     is_named: bool  # its format says that the first row names the columns
+    typed: Any = None  # an Arrow table, which then holds all rows but the first
 
 
 def _binary_format(source: Source, file: Opened) -> TableTasks | None:
@@ -58,21 +63,28 @@ def file_tasks(source: Source, span: Span, request: Request) -> Iterator[Task]:
 
 
 def read_tables(
-    source: Any, encoding: str, separator_of: Callable[[list[str]], str]
+    source: Any, encoding: str, separator_of: Callable[[list[str]], str], typed: bool = False
 ) -> list[Table]:
-    """Each file of `source` that has any rows. `separator_of` is given a text file's lines."""
+    """Each file of `source` that has any rows. `separator_of` is given a text file's lines.
+
+    With `typed`, the columns of Parquet and Arrow files stay as they are, lists included.
+    """
     with unchanged_sources(source) as sources:
-        tables = [_read_table(one, encoding, separator_of) for one in sources]
+        tables = [_read_table(one, encoding, separator_of, typed) for one in sources]
     return [table for table in tables if table.rows and table.rows[0]]
 
 
-def _read_table(source: Source, encoding: str, separator_of: Callable[[list[str]], str]) -> Table:
+def _read_table(
+    source: Source, encoding: str, separator_of: Callable[[list[str]], str], typed: bool
+) -> Table:
     name = source.name
     with opened(source) as file:
         if file.start.startswith(b"PK\x03\x04"):
             raise DataError(f"{name} is an archive, such as a model. Give a text or Parquet file.")
         if _binary_format(source, file):
             with failures_named(name):
+                if typed:
+                    return _typed_table(name, file)
                 return Table(name, table_rows(source, file), is_named=True)
         text = TextFile(source, file, encoding, Span())
         content = "".join(block.text(name) for block in chain([text.first], text.blocks()))
@@ -82,3 +94,18 @@ def _read_table(source: Source, encoding: str, separator_of: Callable[[list[str]
             raise DataError(f"{name}, line {line + 1:,}: its quotes do not pair up. Fix the line.")
         rows.append(cells)
     return Table(name, rows, is_named=False)
+
+
+def _typed_table(name: str, file: Opened) -> Table:
+    from pyarrow.parquet import ParquetFile
+
+    content = pa.BufferReader(file.content.read())
+    is_parquet = file.start.startswith(b"PAR1")
+    table = ParquetFile(content).read() if is_parquet else pa.ipc.open_file(content).read_all()
+    table.validate(full=True)
+    for index in (table.schema.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(index, dict) and index["name"]:  # pandas saves 1, 2, 3, ... only as a range
+            ids = to_arrow(np.arange(index["start"], index["stop"], index["step"]))
+            if len(ids) == len(table) and index["name"] not in table.column_names:
+                table = table.add_column(0, index["name"], ids)
+    return Table(name, [table.column_names], is_named=True, typed=table)

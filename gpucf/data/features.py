@@ -1,0 +1,48 @@
+"""What is known of each user or item besides its ratings, as a sparse matrix."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from gpucf.data.ids import IdMap
+from gpucf.data.matrix import RatingMatrix
+
+Kind = Literal["category", "list", "number", "date", "flag"]
+
+
+@dataclass(frozen=True)
+class ColumnCoding:
+    """How one column of a table becomes features: one for each of its `levels`."""
+
+    name: str
+    kind: Kind
+    levels: tuple[Any, ...]  # ascending: categories, tags or knots; a flag has the one level 1
+    separator: str = ""  # between the tags of a list, where the cells showed one
+
+
+@dataclass(frozen=True)
+class Coding:
+    """How a table becomes features. They are numbered in the order of `columns`."""
+
+    id_column: str
+    columns: tuple[ColumnCoding, ...]
+
+    @property
+    def feature_count(self) -> int:
+        return sum(len(column.levels) for column in self.columns)
+
+    def to_file(self) -> dict[str, Any]:
+        """Plain values, for JSON."""
+        columns = [vars(column) | {"levels": list(column.levels)} for column in self.columns]
+        return {"id_column": self.id_column, "columns": columns}
+
+    @classmethod
+    def from_file(cls, stored: dict[str, Any]) -> Self:
+        columns = (column | {"levels": tuple(column["levels"])} for column in stored["columns"])
+        return cls(stored["id_column"], tuple(ColumnCoding(**column) for column in columns))
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    ids: IdMap  # spelled as in the ratings, which may lack some
+    matrix: RatingMatrix  # a row for each of `ids`, and a column for each feature
+    coding: Coding
