@@ -4,6 +4,7 @@ Every column is first written as text, so that a CSV file, Parquet and a data fr
 """
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -132,6 +133,12 @@ class Column:
         numbers[is_short] = np.fmax(numbers[is_short], truths)
         return np.where(np.isfinite(numbers), numbers, np.nan)
 
+    def doubtful_number(self) -> int | None:
+        """A value such as 1.234, if no other shows whether its mark is a decimal one."""
+        doubtful = matches(self.values, r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$")
+        is_settled = (matches(self.values, "[.,]") & ~doubtful).any()
+        return int(doubtful.argmax()) if doubtful.any() and not is_settled else None
+
     def has_dates(self) -> bool:
         sample = self.values.take(
             to_arrow(np.linspace(0, len(self.values) - 1, _SAMPLE, dtype=int))
@@ -171,9 +178,18 @@ class Column:
             mask = to_arrow(is_bracketed)
             text = pc.replace_with_mask(text, mask, _unbracketed(text.filter(mask)))
         lists = pc.split_pattern(text, _TAG).take(to_arrow(self.places[self.rows]))
-        names, places = _distinct(lists.flatten())
+        spellings, places = _distinct(lists.flatten())
+        names, merged = _distinct(_folded(spellings))
+        places = np.append(merged, -1)[places]
         rows = np.repeat(self.rows, from_arrow(lists.value_lengths(), np.int32))
         return Tags(names, rows[places >= 0], places[places >= 0])
+
+
+def _folded(text: Any) -> Any:
+    """One spelling for Café and CAFÉ, however the accent is encoded."""
+    is_other = pc.invert(pc.string_is_ascii(text))
+    others = (unicodedata.normalize("NFKC", cell) for cell in text.filter(is_other).to_pylist())
+    return pc.utf8_lower(pc.replace_with_mask(text, is_other, strings(others)))
 
 
 def _unbracketed(text: Any) -> Any:

@@ -150,6 +150,15 @@ def _entries(name: str, column: Column, coding: ColumnCoding) -> _Entries:
             shown(column.values[is_word.argmax()].as_py()),
             coding.kind,
         )
+    if (at := column.doubtful_number()) is not None:
+        log.warning(
+            "%s: in %s, %s is read as %g. If that is wrong, save it with a decimal point and no "
+            "thousands marks.",
+            name,
+            shown(column.name),
+            shown(column.values[at].as_py()),
+            numbers[at],
+        )
     numbers = numbers[column.places[column.rows]]
     is_used = numbers > 0 if coding.kind == "flag" else ~np.isnan(numbers)
     position = np.interp(numbers[is_used], coding.levels, np.arange(len(coding.levels)))

@@ -176,11 +176,12 @@ def _header_and_body(
     start = next((at for at, row in enumerate(rows[:FIRST_LINES]) if any(row[1:])), 0)
     first, body = rows[start], rows[start + 1 :]
     numbered = [str(at) for at in range(max(map(len, rows[: start + 1])))]
-    if first[:3] == ["0", "1", "2"] and first == numbered and known.row(0) < 0:
-        return numbered, body
     if known.row(first[0]) >= 0 or is_number(first[0]):
         return numbered, rows
-    if first[0] and not any(_is_id_name(side, cell) for cell in first):
+    is_named = [any(_is_id_name(side, cell) for cell in row) for row in rows[start : start + 2]]
+    if is_named == [False, True] and _is_id_name(side, body[0][0]):  # under a row of headings
+        first, body = body[0], body[1:]
+    elif first[0] and not is_named[0]:
         if coding is not None:
             is_header = any(find_name(column.name, first) for column in coding.columns)
         else:

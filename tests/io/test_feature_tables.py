@@ -88,8 +88,8 @@ def test_each_column_is_used_as_what_it_is(caplog):
     }
     rows = rows_of(features)
     assert list(rows) == list(range(1, 61))
-    assert rows[3]["genres", "Comedy"] == rows[3]["genres", "Drama"] == HALF
-    assert rows[3]["studio", "North"] == rows[3]["colour", 0] == 1
+    assert rows[3]["genres", "comedy"] == rows[3]["genres", "drama"] == HALF
+    assert rows[3]["studio", "north"] == rows[3]["colour", 0] == 1
     assert "year" not in {name for name, _ in rows[7]}
     (message,) = caplog.messages
     assert "60 items, 50 of them with ratings" in message
@@ -112,6 +112,7 @@ FORMS = {
         )
     ),
     "dollars": lambda f: written(f).assign(price=f.price.map("${:.2f}".format)).to_csv(),
+    "headings": lambda f: "Film,,,Kind\n" + written(f).to_csv(index=False),
     "float ids": lambda f: written(f).astype({"movieId": float}).to_csv(index=False),
     "twice": lambda f: written(f).to_csv(index=False) * 2,
     "twice, numbered": lambda f: written(pd.concat([f, f], ignore_index=True)).to_csv(),
@@ -163,7 +164,7 @@ def test_movielens_without_headers(read):
     assert kinds(movies) == {"column 3": "list"}
     assert len(movies.ids) == 20
     new = read("99::Item::Drama\n", coding=movies.coding)
-    assert rows_of(new) == {99: {("column 3", "Drama"): 1}}
+    assert rows_of(new) == {99: {("column 3", "drama"): 1}}
 
     lines = [
         f"{i}::{'FM'[i % 2]}::{i % 3 * 17 + 1}::{i % 21}::{48000 + i % 70}\n" for i in range(1, 90)
@@ -201,6 +202,17 @@ def test_a_word_among_numbers_is_no_zero(caplog):
     assert '2 cells such as "unknown"' in caplog.text
 
 
+def test_case_and_the_encoding_of_accents_do_not_split_a_category():
+    (column,) = read_columns(kind=["Café", "CAFE\u0301", "bar", " Bar"]).coding.columns
+    assert column.levels == ("bar", "café")
+
+
+def test_a_doubtful_mark_is_reported(caplog):
+    read_columns(settled=["1,234", "7,5", "12"], votes=["1,234", "75", "12"])
+    (message,) = (record.message for record in caplog.records if record.levelname == "WARNING")
+    assert 'in "votes", "1,234" is read as 1234.' in message
+
+
 def test_zeros_and_outliers_leave_the_knots_spread():
     (column,) = read_columns(sales=[0] * 5000 + list(range(1, 100)) + [1e12]).coding.columns
     assert len(column.levels) == 8
@@ -213,7 +225,7 @@ def test_a_coding_is_kept_for_new_ids(read, caplog):
     header = "Colour,released,price,year,studio,genres,extra,item\n"
     rows = rows_of(read(header + "true,2090,,3000,West,Drama|Opera,x,1e+05\n", coding=coding))
     last = {column.name: (column.name, column.levels[-1]) for column in coding.columns}
-    expected = [("genres", "Drama"), last["year"], last["released"], last["colour"]]
+    expected = [("genres", "drama"), last["year"], last["released"], last["colour"]]
     assert rows == {100000: dict.fromkeys(expected, 1)}
     assert 'none of the values in "studio"' in caplog.text
     assert rows_of(read(header + ",,,,,,,99\n", coding=coding)) == {99: {}}
