@@ -25,7 +25,7 @@ RIDGE, BIAS_RIDGE, TAG_RIDGE = 1.0, 5.0, 5.0
 TAG_STEPS = 4
 REGRESSED_ROWS = 1 << 16  # more say no more about a few dozen features
 TYPICAL_ROWS = 1024
-RATINGS_PER_ROW, FEW_ROWS = 32, 1 << 16  # with either, a pass over the rows costs an epoch little
+FEW_ROWS = 1 << 16  # with more and no features, a pass over the rows costs more than it gains
 HALF_STIFF = 0.2  # the mean square of a direction whose stiffness is a half
 LEAST_EASED = 0.03  # of the stiffness; less is not worth a product
 
@@ -80,8 +80,7 @@ class Priors:
     ) -> "Priors | None":
         """None where the kernel's own decay toward 0 must do."""
         rows = job.total(len(job.data.user_counts))[0] + len(job.data.item_counts)
-        is_cheap = rows <= max(job.data.count / RATINGS_PER_ROW, FEW_ROWS)
-        if not (settings.base.prior and (features or is_cheap)) or settings.rule.is_ranking:
+        if not (settings.base.prior and (features or rows <= FEW_ROWS)) or settings.rule.is_ranking:
             return None
         sides = zip(SIDES, orders, features or (None, None), strict=True)
         return cls(settings, [SidePrior(job, *side) for side in sides])

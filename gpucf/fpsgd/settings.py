@@ -14,7 +14,7 @@ from gpucf.trained.profile import SIDES, Biases, Side
 from gpucf.training.job import Job
 
 log = logging.getLogger("gpucf")
-BIAS_SHRINKAGE = 1.5  # times the baseline's: the factors take over part of the biases' work
+BIAS_SHRINKAGE = 1.2  # times the baseline's: the factors take over part of the biases' work
 EPOCHS_AT_A_MILLION, EPOCH_LIMITS = 34, (12, 80)  # small data can afford more
 MOST_BOOST = 4  # of the rate; data with little noise has faint gradients for long
 # Without features the prior's mean is a poor guess, so the other two safeguards do more.
@@ -26,10 +26,11 @@ class Pace(NamedTuple):
 
     level: float  # multiplies the penalties that the user has not given
     epochs: int
+    size: float = 1.0  # of the factors' part of the held-out scores, an epoch ago
 
     @classmethod
     def of(cls, array: np.ndarray) -> "Pace":
-        return cls(float(array[0]), int(array[1]))
+        return cls(float(array[0]), int(array[1]), float(array[2]))
 
 
 class Penalties(NamedTuple):

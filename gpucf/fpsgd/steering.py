@@ -25,6 +25,7 @@ SLICE_GAIN = 30  # the slice has at most this many ratings for each root of thei
 GAIN, MOST_STEP = 0.7, 0.35  # of the level's logarithm, in an epoch
 TARGET = 0.03
 ANCHOR = 0.1
+MOMENTUM = 1.5
 LEVELS = 0.003, 30
 NEARLY_FITTED = 0.1  # the shortfall at which a run with a fixed penalty begins to end
 DEBUG = 0
@@ -52,19 +53,27 @@ class Slice(NamedTuple):
     def pairs(self) -> Pairs:
         return Pairs(self.matrix.user_rows(), self.matrix.columns, self.matrix.values)
 
-    def unseen_biases(self, job: Job) -> tuple[np.ndarray, np.ndarray]:
-        """Collective. The baseline's, less what the slice has taught them."""
+    def bias_shifts(self, job: Job) -> list[np.ndarray]:
+        """Collective. What the slice has taught the baseline's users, and its items."""
         baseline = job.data.baseline
         users, items, values = self.pairs
         residuals = values - baseline.mean - baseline.users[users] - baseline.items[items]
 
-        def without(side: Side, rows: np.ndarray) -> np.ndarray:
+        def shifts(side: Side, rows: np.ndarray) -> np.ndarray:
             counts = job.data.counts(side)
             sums = np.array([np.bincount(rows, w, len(counts)) for w in (residuals, None)], float)
             taught, taken = job.comm.allreduce(sums).wait() if side == "item" else sums
-            return baseline.of(side) - taught / (counts - taken + baseline.shrinkage(side))
+            return taught / (counts - taken + baseline.shrinkage(side))
 
-        return without("user", users), without("item", items)
+        return [shifts("user", users), shifts("item", items)]
+
+
+class Fit(NamedTuple):
+    """Of the factors' products, p . q, to the held-out ratings."""
+
+    shortfall: float  # by what share they should grow: one Newton step on the loss
+    noise: float  # the share of the loss that they leave
+    size: float  # the sum of their squares
 
 
 class Steering:
@@ -82,23 +91,26 @@ class Steering:
 
     def next_pace(self, pace: Pace, epoch: int, score: Scorer) -> Pace:
         """Collective. With no penalty to move, all that can stop overfitting is to end sooner."""
-        shortfall, noise = self._measure(*map(self._job.backend.to_host, score(*self._rows)))
+        shortfall, noise, size = self._measure(*map(self._job.backend.to_host, score(*self._rows)))
         if not self._settings.steers_level:
             return pace._replace(epochs=2 * epoch) if shortfall < NEARLY_FITTED else pace
-        if DEBUG: print(epoch, pace.level, shortfall, noise)
-        step = GAIN * (TARGET + ANCHOR * math.log(noise / pace.level) - shortfall)
-        level = pace.level * math.exp(min(max(step, -MOST_STEP), MOST_STEP))
-        return pace._replace(level=min(max(level, LEVELS[0]), LEVELS[1]))
+        if DEBUG: print(epoch, pace.level, shortfall, noise, size)
+        wanted = TARGET + ANCHOR * math.log(noise / pace.level)
+        # Factors that are growing will make up some of the shortfall by themselves.
+        to_come = min(MOMENTUM * max(math.log(size / pace.size), 0), max(shortfall - wanted, 0))
+        step = min(max(GAIN * (wanted + to_come - shortfall), -MOST_STEP), MOST_STEP)
+        level = min(max(pace.level * math.exp(step), LEVELS[0]), LEVELS[1])
+        return pace._replace(level=level, size=size)
 
-    def _measure(self, scores: np.ndarray, products: np.ndarray) -> tuple[float, float]:
-        """By what share the factors' `products` should grow, and the share of the loss they leave."""
+    def _measure(self, scores: np.ndarray, products: np.ndarray) -> Fit:
         job, loss = self._job, self._settings.loss
         total, count = job.total(products.sum(dtype=np.float64), len(products))
         products = products - np.float32(total / max(count, 1))  # they may carry the mean
         sums = job.total(*_sums_kernel(loss.name)(scores, products, self._values))
         # The ones stand for a rating that asks for more, so idle factors get a lighter penalty.
         gradient, squares, with_products, without = sums
-        return (gradient + 1) / (loss.curvature * squares + 1), (with_products + 1) / (without + 1)
+        size = loss.curvature * squares + 1
+        return Fit((gradient + 1) / size, (with_products + 1) / (without + 1), size)
 
 
 @cache

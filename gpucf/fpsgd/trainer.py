@@ -30,7 +30,7 @@ from gpucf.fpsgd.settings import Pace, Settings
 from gpucf.fpsgd.steering import Slice, Steering
 from gpucf.jit.hashing import mix
 from gpucf.serving.top import make_ranker
-from gpucf.trained.profile import SIDES
+from gpucf.trained.profile import SIDES, Side
 from gpucf.trained.seen import ItemLists
 from gpucf.training.driver import State, Step
 from gpucf.training.job import Job
@@ -63,13 +63,13 @@ class FactorTrainer:
         self._user_positions = job.backend.to_device(inverse_permutation(self._user_order))
         self._arrange(0, aside)
         self._steering = Steering.of(job, settings, aside)
-        biases = aside.unseen_biases(job) if aside else (data.baseline.users, data.baseline.items)
         user_key, item_key = job.random(START).integers(2**63, size=2, dtype=np.uint64)
-        users = mix(data.users.hashes() ^ user_key), data.user_counts, biases[0]
-        items = mix(data.items.hashes() ^ item_key), data.item_counts, biases[1]
+        users = mix(data.users.hashes() ^ user_key), data.user_counts, data.baseline.users
+        items = mix(data.items.hashes() ^ item_key), data.item_counts, data.baseline.items
         self.users = self._start(1, *(array[self._user_order] for array in users))
         self.items = self._start(-1, *(array[self._layout.item_order] for array in items))
         self._items_are_current = True
+        self._bias_shifts = aside.bias_shifts(job) if aside and settings.biases else None
         orders = self._user_order, self._layout.item_order[self._own_items]
         self._priors = Priors.of(job, settings, orders, features)
 
@@ -143,6 +143,8 @@ class FactorTrainer:
         period = settings.loss.shuffle_epochs
         if period and (shuffle := (epoch - 1) // period) != self._shuffle:
             self._redraw_stripes(shuffle)
+        if epoch in (1, pace.epochs // 2 + 1):
+            self._shift_biases(-1 if epoch == 1 else 1)
         step_sizes = settings.step_sizes(epoch, pace, job.data.baseline)
         if self._priors:
             step_sizes = self._priors.pull(self._own_rows(), step_sizes)
@@ -153,6 +155,18 @@ class FactorTrainer:
         if self._steering and is_steering and not step.diverged:
             self._pace = self._steering.next_pace(pace, epoch, self._scores_and_products)
         return step._replace(converged=epoch >= self._pace.epochs)
+
+    def _shift_biases(self, sign: int) -> None:
+        """Take the slice out of the biases, or put it back. SGD is slow at both for rare ids."""
+        if self._bias_shifts is None:
+            return
+        loss, units, baseline = self.settings.loss, self.settings.units, self.job.data.baseline
+        for (side, rows, positions), shifts in zip(self._sides(), self._bias_shifts, strict=True):
+            with_slice, without = (
+                loss.starting_biases(baseline.of(side) - taken, units) for taken in (0, shifts)
+            )
+            change = (sign * (with_slice - without)).astype(np.float32)
+            rows.terms[:, BIAS][positions] += self.job.backend.to_device(change)
 
     def _pass(self, epoch: int, blocks: list[BlockedRatings], step_sizes: StepSizes) -> float:
         """This rank's summed loss."""
@@ -236,7 +250,7 @@ class FactorTrainer:
 
         return top
 
-    def _sides(self) -> list[tuple[str, Embeddings, np.ndarray]]:
+    def _sides(self) -> list[tuple[Side, Embeddings, np.ndarray]]:
         return [
             ("user", self.users, self._user_positions),
             ("item", self.items, self._item_positions),

@@ -61,7 +61,7 @@ def inherit(trainer: FactorTrainer) -> None:
     job, settings, scale = trainer.job, trainer.settings, trainer.settings.units.scale
     assert job.warm_start
     old, rows = old_parameters(job), job.warm_start_rows()
-    level, epochs = settings.first
+    level, epochs = settings.first.level, settings.first.epochs
     to_come = settings.first_rate(level) * (epochs + 1) / 2  # the sum of the rates
     share = min(epochs / settings.usual_epochs, 1)
     state = trainer.state().map(job.backend.to_host)
