@@ -16,11 +16,12 @@ class Schedule(NamedTuple):
     growth: float
     leap: float  # the growth while the lists are poor
     patience: int
+    least_gain: float  # relative, for which the search goes on
     last_sweeps: int  # that learn the slice too
 
 
-FOR_CHEAP_SWEEPS = Schedule(first_share=0.35, growth=1.2, leap=1.5, patience=3, last_sweeps=2)
-FOR_COSTLY_SWEEPS = Schedule(first_share=0.5, growth=1.3, leap=3, patience=1, last_sweeps=1)
+FOR_CHEAP_SWEEPS = Schedule(first_share=0.35, growth=1.2, leap=1.5, patience=3, least_gain=2e-4, last_sweeps=2)
+FOR_COSTLY_SWEEPS = Schedule(first_share=0.5, growth=1.3, leap=4, patience=1, least_gain=0.015, last_sweeps=1)
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,12 @@ class PenaltySearch:
     history: list[Epoch]  # the driver's, which a checkpoint restores
 
     def penalty(self, epoch: int) -> float:
-        if epoch <= 2:
+        if epoch == 1:
             return self.schedule.first_share * self.guess
         last = self.history[-1]
-        return last.train["penalty"] * (
-            self.schedule.leap if self.is_far_off(last) else self.schedule.growth
-        )
+        if self.is_far_off(last):
+            return min(last.train["penalty"] * self.schedule.leap, HIGH_PENALTY)
+        return last.train["penalty"] * (self.schedule.growth if epoch > 2 else 1)
 
     @staticmethod
     def is_far_off(epoch: Epoch) -> bool:

@@ -56,6 +56,7 @@ class Phase(NamedTuple):
     validation: Callable[[], Scores] | None = None  # steers: the best epoch is kept
     test: Callable[[], Scores] | None = None  # only recorded
     patience: int = PATIENCE
+    least_gain: float = LEAST_GAIN
     must_go_on: Callable[[Epoch], bool] = lambda epoch: False  # though the score has stalled
 
 
@@ -154,7 +155,7 @@ class Driver:
                     kept = trainer.state()
             self.history.append(epoch)
             self.on_epoch(epoch)
-            stalled = phase.validation and _stalled(epochs, trainer.warm_up, phase.patience)
+            stalled = phase.validation and _stalled(epochs, phase)
             if step.converged or (stalled and not phase.must_go_on(epoch)) or number == limit:
                 break
             self._checkpoint(so_far)
@@ -199,9 +200,10 @@ def _kept(epochs: list[Epoch]) -> Epoch:
     return min(epochs, key=_badness) if epochs[-1].validation else epochs[-1]
 
 
-def _stalled(epochs: list[Epoch], warm_up: int, patience: int) -> bool:
-    if len(epochs) <= patience or len(epochs) < warm_up:
+def _stalled(epochs: list[Epoch], phase: Phase) -> bool:
+    patience = phase.patience
+    if len(epochs) <= patience or len(epochs) < phase.trainer.warm_up:
         return False
     earlier = min(map(_badness, epochs[:-patience]))
     gain = earlier - min(map(_badness, epochs[-patience:]))
-    return gain <= LEAST_GAIN * abs(earlier)
+    return gain <= phase.least_gain * abs(earlier)
