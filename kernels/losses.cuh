@@ -7,7 +7,7 @@ struct Fit {
 };
 
 constexpr float SLOPE_LIMIT = 8.f;
-constexpr float KL_FLOOR = 1e-3f;
+constexpr float KL_FLOOR = 1e-3f, KL_TAIL = 32.f;
 
 __device__ inline float limited(float slope) {
   return fmaxf(fminf(slope, SLOPE_LIMIT), -SLOPE_LIMIT);
@@ -28,7 +28,8 @@ __device__ inline Fit absolute(float score, float value) {
 
 __device__ inline Fit kl(float score, float value) {
   const float ratio = __fdividef(value, fmaxf(score, KL_FLOOR));
-  return {limited(ratio - 1.f), value * __logf(fmaxf(ratio, 1e-30f)) - value + score};
+  const float slope = fminf(ratio - 1.f, SLOPE_LIMIT * fminf(fmaxf(value, 1.f), KL_TAIL));
+  return {slope, value * __logf(fmaxf(ratio, 1e-30f)) - value + score};
 }
 
 __device__ inline Fit logistic(float score, float value) {

@@ -128,7 +128,9 @@ class Plan:
             phase = job.ranking_phase(trainer, trainer.lister, SAMPLE, DEPTH, popularity=True)
             if self._options.regularization is None and not self._old:
                 phase = phase._replace(must_go_on=PenaltySearch.is_far_off)
-            return phase._replace(patience=self._schedule.patience, least_gain=self._schedule.least_gain)
+            return phase._replace(
+                patience=self._schedule.patience, least_gain=self._schedule.least_gain
+            )
 
         return job.driver.run(name, prepare, limit)
 

@@ -20,8 +20,12 @@ class Schedule(NamedTuple):
     last_sweeps: int  # that learn the slice too
 
 
-FOR_CHEAP_SWEEPS = Schedule(first_share=0.35, growth=1.2, leap=1.5, patience=3, least_gain=2e-4, last_sweeps=2)
-FOR_COSTLY_SWEEPS = Schedule(first_share=0.5, growth=1.3, leap=4, patience=1, least_gain=0.015, last_sweeps=1)
+FOR_CHEAP_SWEEPS = Schedule(
+    first_share=0.35, growth=1.2, leap=1.5, patience=3, least_gain=2e-4, last_sweeps=2
+)
+FOR_COSTLY_SWEEPS = Schedule(
+    first_share=0.5, growth=1.3, leap=4, patience=1, least_gain=0.015, last_sweeps=1
+)
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ class Units(NamedTuple):
     scale: float
     intercept: float = 0.0
     curvature: float = 1.0  # of the loss at that score: how much one rating says of a bias
+    dispersion: float = 1.0  # the variance of a slope, where the scale cannot bring it to 1
 
     @property
     def model_intercept(self) -> float:
@@ -38,6 +39,7 @@ class Loss:
     prior: float  # a row pays `penalty` for this many ratings more than it has
 
     bias_rate: ClassVar = 0.3  # the biases start almost right, so they move at a share of the rate
+    ridge: ClassVar = 1.5  # of the map from a row's features to its prior mean
     least_epochs: ClassVar = 1  # of a run whose length is left to gpucf
     curvature: ClassVar = 1.0  # the loss's second derivative, or what stands in for it
     shuffle_epochs: ClassVar[int | None] = None  # after which the items are put in new stripes
@@ -85,10 +87,14 @@ class Loss:
 
 
 class KlLoss(Loss):
+    ridge = 10.0
     needs_positive_scores = True
 
     def units(self, data: TrainingData, biases: bool) -> Units:
-        return Units(0.0, data.mean)
+        dispersion = max((data.baseline.noise / data.mean) ** 2, 1)
+        # A row of zeros would be driven to predict 0, which its next count punishes without bound.
+        firmness = 2.0 if data.span.low == 0 else 1.0
+        return Units(0.0, data.mean, curvature=firmness, dispersion=dispersion)
 
 
 class MarginLoss(Loss):
@@ -104,7 +110,7 @@ class LogisticLoss(MarginLoss):
     curvature = 0.25
 
     def units(self, data: TrainingData, biases: bool) -> Units:
-        middle, scale, balance, _ = super().units(data, biases=True)
+        middle, scale, balance, *_ = super().units(data, biases=True)
         return Units(
             middle, scale, 2 * math.atanh(balance) if biases else 0.0, (1 - balance**2) / 4
         )
@@ -164,6 +170,6 @@ LOSSES = {
         LogisticLoss("logistic", _CHANCES, rate=0.1, penalty=0.0075, prior=900),
         MarginLoss("hinge", _CLASSES, rate=0.035, penalty=0.015, prior=900),
         MarginLoss("squared-hinge", _CLASSES, rate=0.04, penalty=0.02, prior=900),
-        RankingLoss("bpr", CLICKS, rate=0.2, penalty=0.021, prior=0),
+        RankingLoss("bpr", CLICKS, rate=0.12, penalty=0.021, prior=0),
     )
 }

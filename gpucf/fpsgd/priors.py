@@ -15,13 +15,13 @@ import numpy as np
 from gpucf.data.matrix import RatingMatrix
 from gpucf.fpsgd.kernels import BIAS, Decay, Embeddings, StepSizes
 from gpucf.fpsgd.prior_map import MOST_FEATURES, PriorMap, feature_table
-from gpucf.fpsgd.settings import Settings
+from gpucf.fpsgd.settings import BIAS_SHRINKAGE, Settings
 from gpucf.trained.parameters import ChoiceParameters
 from gpucf.trained.profile import SIDES, Side
 from gpucf.training.job import Job
-from gpucf.training.ridge import SparseRidge
+from gpucf.training.ridge import TINY, SparseRidge
 
-RIDGE, BIAS_RIDGE, TAG_RIDGE = 1.0, 5.0, 5.0
+BIAS_RIDGE, TAG_RIDGE = 20.0, 5.0
 TAG_STEPS = 4
 REGRESSED_ROWS = 1 << 16  # more say no more about a few dozen features
 TYPICAL_ROWS = 1024
@@ -56,12 +56,18 @@ def row_features(job: Job, side: Side, choices: ChoiceParameters | None) -> RowF
     return RowFeatures(table, gains, None)
 
 
-class Stiffness(NamedTuple):
-    """It is 1 along all other directions."""
+class Easing(NamedTuple):
+    """The directions along which a side decays otherwise than by its prior."""
 
     directions: np.ndarray  # [width, eased], orthonormal
-    values: np.ndarray  # [eased]
-    typical: float  # the mean over all directions, by their use
+    decays: np.ndarray  # [eased]: an epoch's exponents
+
+
+class Moments(NamedTuple):
+    """Of one side's factors, over ratings."""
+
+    mean: np.ndarray
+    covariance: np.ndarray
 
 
 class Priors:
@@ -83,36 +89,61 @@ class Priors:
         if not (settings.base.prior and (features or rows <= FEW_ROWS)) or settings.rule.is_ranking:
             return None
         sides = zip(SIDES, orders, features or (None, None), strict=True)
-        return cls(settings, [SidePrior(job, *side) for side in sides])
+        return cls(settings, [SidePrior(job, settings.loss.ridge, *side) for side in sides])
 
     def pull(self, rows: list[Embeddings], step_sizes: StepSizes) -> StepSizes:
         """Make an epoch's decay of the rows, and return what is left to the kernel."""
-        stiffness, decays = self._stiffness(rows), (step_sizes.user_decay, step_sizes.item_decay)
-        for side, own, decay in zip(self._sides, rows, decays, strict=True):
-            side.pull(own, decay, stiffness)
+        moments, decays = self._moments(rows), (step_sizes.user_decay, step_sizes.item_decay)
+        directions, _, stiffness = self._stiffness(moments)
+        eased = stiffness < 1 - LEAST_EASED
+        for side, own, decay, other in zip(self._sides, rows, decays, moments[::-1], strict=True):
+            easing = Easing(directions[:, eased], decay.per_row * stiffness[eased])
+            if self._settings.carries_mean:
+                # Along the other side's mean, a row acts as a bias, and is shrunk like one.
+                as_bias = step_sizes.rate * side.shrinkage * (other.mean @ other.mean)
+                easing = Easing(
+                    np.column_stack([easing.directions, _unit(moments[1].mean)]),
+                    np.append(easing.decays, as_bias * self._settings.units.curvature),
+                )
+            side.pull(own, decay, easing)
         users, items = (Decay(decay.per_rating, 0, 0) for decay in decays)
         return step_sizes._replace(user_decay=users, item_decay=items)
 
+    def mean_direction(self, rows: list[Embeddings]) -> np.ndarray:
+        """Where the factors carry the mean, this is the direction that does."""
+        return _unit(self._sides[1].moments(rows[1]).mean).astype(np.float32)
+
+    def _moments(self, rows: list[Embeddings]) -> list[Moments]:
+        return [side.moments(own) for side, own in zip(self._sides, rows, strict=True)]
+
     def tables(self, rows: list[Embeddings]) -> dict[str, np.ndarray]:
         """What fold-in needs to give a new row the same prior."""
-        tables = {"stiffness": np.array([self._stiffness(rows).typical])}
+        _, variances, stiffness = self._stiffness(self._moments(rows))
+        tables = {"stiffness": np.average(stiffness, weights=variances, keepdims=True)}
         for name, side, own in zip(SIDES, self._sides, rows, strict=True):
             if side.features:
                 coefficients = side.regression(own)[:, [*range(self._settings.rule.factors), -1]]
                 tables |= PriorMap(side.features.gains, coefficients.astype(np.float32)).named(name)
         return tables
 
-    def _stiffness(self, rows: list[Embeddings]) -> Stiffness:
-        users, items = (side.moments(own) for side, own in zip(self._sides, rows, strict=True))
+    def _stiffness(self, moments: list[Moments]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The factors' principal directions, and the variance and the stiffness of each."""
+        users, items = (side.covariance for side in moments)
         # One side may be long where the other is short.
-        balance = math.sqrt((np.trace(items) + 1e-20) / (np.trace(users) + 1e-20))
-        moments = (users * balance + items / balance) / 2
-        squares, directions = np.linalg.eigh(np.nan_to_num(moments, posinf=0, neginf=0))
-        squares = squares.clip(1e-20)
-        values = 1 / (1 + self._settings.loss.curvature * squares / HALF_STIFF)
-        eased = values < 1 - LEAST_EASED
-        typical = float(np.average(values, weights=squares))
-        return Stiffness(directions[:, eased], values[eased], typical)
+        balance = math.sqrt(max(np.trace(items), TINY) / max(np.trace(users), TINY))
+        covariance = (users * balance + items / balance) / 2
+        if self._settings.carries_mean:
+            mean = _unit(moments[1].mean)
+            across = np.eye(len(mean)) - np.outer(mean, mean)
+            covariance = across @ covariance @ across
+        variances, directions = np.linalg.eigh(np.nan_to_num(covariance, posinf=0, neginf=0))
+        variances = variances.clip(TINY)
+        half_stiff = HALF_STIFF * self._settings.units.dispersion / self._settings.loss.curvature
+        return directions, variances, 1 / (1 + variances / half_stiff)
+
+
+def _unit(vector: np.ndarray) -> np.ndarray:
+    return vector / max(np.linalg.norm(vector), TINY)
 
 
 class SidePrior:
@@ -122,15 +153,17 @@ class SidePrior:
     """
 
     def __init__(
-        self, job: Job, side: Side, order: np.ndarray, features: RowFeatures | None
+        self, job: Job, ridge: float, side: Side, order: np.ndarray, features: RowFeatures | None
     ) -> None:
         """`order` has those rows' places in the matrix, and is random."""
         self._job, backend, counts = job, job.backend, job.data.counts(side)[order]
+        self._ridge = ridge
+        self.shrinkage = BIAS_SHRINKAGE * job.data.baseline.shrinkage(side)
         chances = np.minimum(counts * (TYPICAL_ROWS / job.data.count), 1)
         typical = np.flatnonzero(np.diff(np.floor(np.cumsum(chances)), prepend=0))
         shares = counts[typical] / chances[typical] / job.data.count
         self._typical = backend.to_device(typical)
-        self._typical_gains = backend.to_device(np.sqrt(shares, dtype=np.float32)[:, None])
+        self._shares, self._share = self._upload(shares[:, None]), job.total(shares.sum())[0] or 1
         self.features, self._tags = features, None
         if features:
             self._table = features.table.take(backend.to_device(order), axis=0)
@@ -142,39 +175,42 @@ class SidePrior:
                 table = features.tags.take(order)
                 self._tags = SparseRidge(backend, job.comm, table, weights, TAG_RIDGE)
 
-    def moments(self, rows: Embeddings) -> np.ndarray:
-        """The mean, over ratings, of a row's outer product with itself."""
-        typical = rows.factors.take(self._typical, axis=0) * self._typical_gains
-        return self._total([typical.T @ typical])
+    def moments(self, rows: Embeddings) -> Moments:
+        typical = rows.factors.take(self._typical, axis=0)
+        weighted = typical * self._shares
+        mean = self._total([weighted.sum(axis=0)]) / self._share
+        return Moments(
+            mean, self._total([weighted.T @ typical]) / self._share - np.outer(mean, mean)
+        )
 
-    def pull(self, rows: Embeddings, decay: Decay, stiffness: Stiffness) -> None:
+    def pull(self, rows: Embeddings, decay: Decay, easing: Easing) -> None:
         backend, kept = self._job.backend, math.exp(-decay.per_row)
         bias_kept = math.exp(-decay.bias)
-        spared = np.exp(-decay.per_row * stiffness.values) - kept
-        back = spared[:, None] * stiffness.directions.T
+        spared = np.exp(-easing.decays) - kept
+        directions = self._upload(easing.directions)
+        back = self._upload(spared[:, None] * easing.directions.T)
 
-        def toward(means: np.ndarray, directions: np.ndarray, back: np.ndarray) -> np.ndarray:
+        def toward(means: np.ndarray) -> np.ndarray:
             """What a row gains from the means, or from coefficients that give them."""
             gained = means * np.float32(1 - kept)
             gained[:, :-1] -= means[:, :-1] @ directions @ back
             gained[:, -1] = means[:, -1] * np.float32(1 - bias_kept)
             return gained
 
-        easing = [self._upload(array) for array in (stiffness.directions, back)]
         gains = tag_gains = None
         if self.features:
             coefficients = self._upload(self.regression(rows))
-            gains = toward(coefficients, *easing)
+            gains = toward(coefficients)
             if self._tags:
                 unexplained = -(self._table @ coefficients)
                 unexplained[:, :-1] += rows.factors
                 unexplained[:, -1] += rows.terms[:, BIAS]
                 of_tags = self._tags.fit(unexplained, TAG_STEPS)
-                tag_gains = self._tags.predict(toward(of_tags, *easing))
+                tag_gains = self._tags.predict(toward(of_tags))
 
         def move(run: slice) -> None:
             factors, biases = rows.factors[run], rows.terms[run, BIAS]
-            eased = factors @ easing[0] @ easing[1] if len(spared) else None
+            eased = factors @ directions @ back if len(spared) else None
             factors *= np.float32(kept)
             biases *= np.float32(bias_kept)
             if eased is not None:
@@ -191,11 +227,12 @@ class SidePrior:
     def regression(self, rows: Embeddings) -> np.ndarray:
         """Host coefficients, [features, width + 1]."""
         identity = np.eye(len(self._gram))
-        targets = {RIDGE: rows.factors, BIAS_RIDGE: rows.terms[:, BIAS : BIAS + 1]}
+        identity[-1, -1] = 1e-6  # the constant's, or factors that carry the mean would lose it
+        targets = (self._ridge, rows.factors), (BIAS_RIDGE, rows.terms[:, BIAS : BIAS + 1])
         return np.hstack(
             [
                 np.linalg.solve(self._gram + ridge * identity, self._with_features(target))
-                for ridge, target in targets.items()
+                for ridge, target in targets
             ]
         )
 

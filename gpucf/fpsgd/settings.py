@@ -105,7 +105,8 @@ def settle(options: FPSGDOptions, job: Job, has_features: bool) -> Settings:
     loss = choose_loss(options.loss, job)
     # Only a non-negative product is sure to be positive.
     biases = options.biases and not loss.needs_positive_scores
-    penalty, prior = loss.penalty, loss.prior
+    units = loss.units(job.data, biases)
+    penalty, prior = loss.penalty, loss.prior * units.dispersion
     epochs = EPOCHS_AT_A_MILLION * (1e6 / job.data.count) ** 0.25
     if prior and not has_features:
         penalty, prior, epochs = BARE_PENALTY * penalty, BARE_PRIOR * prior, BARE_EPOCHS * epochs
@@ -123,8 +124,8 @@ def settle(options: FPSGDOptions, job: Job, has_features: bool) -> Settings:
         loss=loss,
         rule=update_rule(options, loss),
         biases=biases,
-        units=loss.units(job.data, biases),
-        rate=options.learning_rate or loss.rate,
+        units=units,
+        rate=options.learning_rate or loss.rate / units.dispersion,
         may_change_rate=options.learning_rate is None,
         base=Penalties(user, item, prior if options.prior is None else options.prior),
         is_free=(given[0] is None, given[1] is None, frees_prior),

@@ -26,9 +26,9 @@ GAIN, MOST_STEP = 0.7, 0.35  # of the level's logarithm, in an epoch
 TARGET = 0.03
 ANCHOR = 0.1
 MOMENTUM = 1.5
-LEVELS = 0.003, 30
+LEAST_EVIDENCE, IDLE_LEVEL = 1.5, 2.0
+LEVELS = 0.003, 8
 NEARLY_FITTED = 0.1  # the shortfall at which a run with a fixed penalty begins to end
-DEBUG = 0
 # From user rows and item rows to their scores, and the factors' part of those; on the device.
 Scorer = Callable[[np.ndarray, np.ndarray], list[np.ndarray]]
 
@@ -74,6 +74,7 @@ class Fit(NamedTuple):
     shortfall: float  # by what share they should grow: one Newton step on the loss
     noise: float  # the share of the loss that they leave
     size: float  # the sum of their squares
+    evidence: float  # that they have found anything at all, in standard errors
 
 
 class Steering:
@@ -91,15 +92,21 @@ class Steering:
 
     def next_pace(self, pace: Pace, epoch: int, score: Scorer) -> Pace:
         """Collective. With no penalty to move, all that can stop overfitting is to end sooner."""
-        shortfall, noise, size = self._measure(*map(self._job.backend.to_host, score(*self._rows)))
+        shortfall, noise, size, evidence = self._measure(
+            *map(self._job.backend.to_host, score(*self._rows))
+        )
         if not self._settings.steers_level:
             return pace._replace(epochs=2 * epoch) if shortfall < NEARLY_FITTED else pace
-        if DEBUG: print(epoch, pace.level, shortfall, noise, size)
-        wanted = TARGET + ANCHOR * math.log(noise / pace.level)
-        # Factors that are growing will make up some of the shortfall by themselves.
-        to_come = min(MOMENTUM * max(math.log(size / pace.size), 0), max(shortfall - wanted, 0))
-        step = min(max(GAIN * (wanted + to_come - shortfall), -MOST_STEP), MOST_STEP)
+        # The penalty stands for the noise, so the level leans toward the share that is left.
+        lean = ANCHOR * math.log(pace.level / noise)
+        excess = shortfall - TARGET + max(lean, 0)
+        if excess > 0:  # factors that are growing make some of it up by themselves
+            growth = max(math.log(size / pace.size), 0)
+            excess = max(excess - MOMENTUM * growth + min(lean, 0), 0)
+        step = min(max(-GAIN * excess, -MOST_STEP), MOST_STEP)
         level = min(max(pace.level * math.exp(step), LEVELS[0]), LEVELS[1])
+        if epoch == pace.epochs // 2 and evidence < LEAST_EVIDENCE:
+            level = max(level, IDLE_LEVEL)  # nothing will watch them from here on
         return pace._replace(level=level, size=size)
 
     def _measure(self, scores: np.ndarray, products: np.ndarray) -> Fit:
@@ -108,9 +115,14 @@ class Steering:
         products = products - np.float32(total / max(count, 1))  # they may carry the mean
         sums = job.total(*_sums_kernel(loss.name)(scores, products, self._values))
         # The ones stand for a rating that asks for more, so idle factors get a lighter penalty.
-        gradient, squares, with_products, without = sums
+        gradient, squares, with_products, without, first_gradient, variance = sums
         size = loss.curvature * squares + 1
-        return Fit((gradient + 1) / size, (with_products + 1) / (without + 1), size)
+        return Fit(
+            (gradient + 1) / size,
+            (with_products + 1) / (without + 1),
+            size,
+            first_gradient / math.sqrt(variance + 1e-30),
+        )
 
 
 @cache
@@ -119,13 +131,16 @@ def _sums_kernel(loss: str) -> Any:
 
     @kernel
     def sums(scores: np.ndarray, products: np.ndarray, values: np.ndarray) -> tuple[float, ...]:
-        gradient = squares = with_products = without = 0.0
+        gradient = squares = with_products = without = first_gradient = variance = 0.0
         for n in range(len(scores)):
             slope, cost = loss_of(scores[n], values[n])
             gradient += slope * products[n]
             squares += products[n] * products[n]
             with_products += cost
-            without += loss_of(scores[n] - products[n], values[n])[1]
-        return gradient, squares, with_products, without
+            slope, cost = loss_of(scores[n] - products[n], values[n])
+            without += cost
+            first_gradient += slope * products[n]
+            variance += (slope * products[n]) ** 2
+        return gradient, squares, with_products, without, first_gradient, variance
 
     return sums

@@ -222,19 +222,26 @@ class FactorTrainer:
                     self._part(own * rank, own)[index][...] = piece
         self._items_are_current = True
 
-    def _scores_and_products(
-        self, user_rows: np.ndarray, item_rows: np.ndarray
-    ) -> list[np.ndarray]:
-        """In the kernel's units, with and without the biases."""
+    def _scores(self, user_rows: np.ndarray, item_rows: np.ndarray) -> np.ndarray:
+        """In the kernel's units."""
         self._collect_items()
-        users, items = self._user_positions.take(user_rows), self._item_positions.take(item_rows)
-        scores = self._kernels.scores(self.users, self.items, users, items)
+        positions = self._user_positions.take(user_rows), self._item_positions.take(item_rows)
+        scores = self._kernels.scores(self.users, self.items, *positions)
+        return scores + np.float32(self.settings.units.intercept)
+
+    def _scores_and_products(self, *rows: np.ndarray) -> list[np.ndarray]:
+        """The second is less all that acts as a bias."""
+        scores = self._scores(*rows)
+        users, items = self._user_positions.take(rows[0]), self._item_positions.take(rows[1])
         biases = self.users.terms[:, BIAS][users] + self.items.terms[:, BIAS][items]
-        return [scores + np.float32(self.settings.units.intercept), scores - biases]
+        if self._priors and self.settings.carries_mean:
+            mean = self.job.backend.to_device(self._priors.mean_direction(self._own_rows()))
+            biases = (self.users.factors @ mean)[users] * (self.items.factors @ mean)[items]
+        return [scores, scores - biases]
 
     def predict(self, user_rows: np.ndarray, item_rows: np.ndarray) -> np.ndarray:
         units = self.settings.units
-        scores = units.shift + units.scale * self._scores_and_products(user_rows, item_rows)[0]
+        scores = units.shift + units.scale * self._scores(user_rows, item_rows)
         return self.settings.loss.link(scores, self.job.data.span, self.job.backend.xp)
 
     def lister(self) -> Lister:

@@ -15,6 +15,7 @@ Real = np.float32
 ZERO, HALF, ONE = Real(0), Real(0.5), Real(1)
 SLOPE_LIMIT = Real(8)  # values are standardised, so only a wild outlier pulls this hard
 KL_FLOOR = Real(1e-3)  # of the mean value
+KL_TAIL = Real(32)  # times the mean value
 LEAD_LIMIT = Real(40)  # of one score over another; past it, the odds are settled
 
 
@@ -38,7 +39,9 @@ def absolute(score: Real, value: Real) -> tuple[Real, Real]:
 @helper
 def kl(score: Real, value: Real) -> tuple[Real, Real]:
     ratio = value / max(score, KL_FLOOR)
-    return limited(ratio - ONE), value * np.log(max(ratio, Real(1e-30))) - value + score
+    # Where most values are 0, the others lie far above the mean, and must pull in full.
+    slope = min(ratio - ONE, SLOPE_LIMIT * min(max(value, ONE), KL_TAIL))
+    return slope, value * np.log(max(ratio, Real(1e-30))) - value + score
 
 
 @helper
