@@ -28,6 +28,7 @@ class Auto(Model[Any]):
     """
 
     algorithm = "auto"
+    takes_features = True
     given: dict[str, Any] = field(default_factory=dict)
     _followed: str | None = field(default=None, init=False, repr=False)
 

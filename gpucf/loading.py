@@ -29,15 +29,20 @@ def load(
 
 def update_file(
     path: PathLike,
-    ratings: Ratings,
+    ratings: Ratings | None = None,
     output: PathLike | None = None,
     *,
+    item_features: Any = None,
+    user_features: Any = None,
+    encoding: str = "utf-8",
     device: str = DeviceOptions.device,
     threads: int | None = None,
 ) -> Model[Any]:
     """Load, update and save a model, while other writers wait. `output` defaults to `path`."""
     output = path if output is None else output
     with taking_turn(output, Access.of(path)):
-        model = load(path, device=device, threads=threads).update(ratings)
+        model = load(path, device=device, threads=threads).update(
+            ratings, item_features=item_features, user_features=user_features, encoding=encoding
+        )
         model.save(output)
     return model

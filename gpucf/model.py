@@ -32,11 +32,11 @@ from gpucf.options.serving import (
     ResamplingOptions,
 )
 from gpucf.options.training import HoldOutOptions, check_one_test
+from gpucf.serving.describing import updated_with
 from gpucf.serving.explaining import Explainer
 from gpucf.serving.predicting import predict
 from gpucf.serving.snapshot import Snapshot
 from gpucf.serving.streams import Titles, stream_recommendations, stream_similar
-from gpucf.serving.updating import updated
 from gpucf.trained.model import Epoch, TrainedModel
 from gpucf.trained.model_file import is_libmf, read_model, write_model
 from gpucf.trained.origin import Origin
@@ -72,6 +72,8 @@ class Model(Algorithm, RunOptions, Generic[Learnt]):
         test_size: float | None = None,
         warm_start: "Model[Any] | PathLike | None" = None,
         replaces: PathLike | None = None,
+        item_features: Any = None,
+        user_features: Any = None,
         on_epoch: Callable[[Epoch], None] = lambda epoch: None,
         read_options: ReadOptions | None = None,
     ) -> Self:
@@ -81,9 +83,11 @@ class Model(Algorithm, RunOptions, Generic[Learnt]):
         when to stop. `test`, or a random `test_size` of `ratings`, is only scored: see `summary`.
         `warm_start` is an earlier model, or its file, to start from. `replaces` is the file that
         `publish` will replace, with no test ratings: some that are new to it are learnt last, so
-        that both can be judged on them. Under MPI every rank calls this, and `save`, with the same
-        ratings or with parts that share no pair.
+        that both can be judged on them. Features are a frame or a file with a row for each id.
+        Under MPI every rank calls this, and `save`, with the same ratings or with parts that share
+        no pair.
         """
+        tables = _tables(user_features, item_features)
         test_size = HoldOutOptions(test_size=test_size).test_size
         with open_session(self, self.self_checks) as session:
             check_one_test(test, test_size, replaces)
@@ -92,7 +96,7 @@ class Model(Algorithm, RunOptions, Generic[Learnt]):
                     check_comparable(replaces)
                 previous = None if warm_start is None else self._warm_start(warm_start)
                 old = previous if _is_same_file(warm_start, replaces) else replaces
-            inputs = gather_inputs(session, ratings, validation, test, read_options)
+            inputs = gather_inputs(session, ratings, validation, test, read_options, tables)
             settled = self.settled(session, inputs, previous)
             trained, origin = fit(settled, session, inputs, test_size, previous, old, on_epoch)
         if warm_start is not None:  # what is made from a private model stays private
@@ -288,13 +292,22 @@ class Model(Algorithm, RunOptions, Generic[Learnt]):
         columns = columns.split(",") if isinstance(columns, str) else columns
         return read_titles(source, self.trained.items, columns, encoding)
 
-    def update(self, ratings: Ratings) -> Self:
+    def update(
+        self,
+        ratings: Ratings | None = None,
+        *,
+        item_features: Any = None,
+        user_features: Any = None,
+        encoding: str = "utf-8",
+    ) -> Self:
         """Fold in new users, items and ratings, and return this model. Trained items do not move.
 
+        Features, in the columns that `fit` had, bring ids that have no ratings yet.
         Threads take turns, and other calls see the model as it was until this one has succeeded.
         """
         with self._writing():
-            self._trained = updated(self.trained, ratings, pick_threads(self))
+            tables, threads = _tables(user_features, item_features), pick_threads(self)
+            self._trained = updated_with(self.trained, ratings, tables, encoding, threads)
             self._origin, self._served = replace(self._origin, is_updated=True), None
         return self
 
@@ -386,6 +399,10 @@ class Model(Algorithm, RunOptions, Generic[Learnt]):
 def _is_same_file(one: Any, other: Any) -> bool:
     are_paths = all(isinstance(path, str | os.PathLike) for path in (one, other))
     return are_paths and Path(one).resolve() == Path(other).resolve()
+
+
+def _tables(*sources: Any) -> dict[Side, Any]:
+    return {side: one for side, one in zip(SIDES, sources, strict=True) if one is not None}
 
 
 def _length(n: Any) -> int:

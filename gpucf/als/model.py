@@ -28,6 +28,7 @@ class ALS(Model[ALSParameters], ALSOptions):
     """
 
     algorithm = "als"
+    takes_features = True
 
     def plan(self, job: Job) -> Fitted:
         log.info("%s", job.data.liking)

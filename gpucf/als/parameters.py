@@ -46,6 +46,7 @@ class ALSParameters(ChoiceParameters[Vectors]):
     algorithm = "als"
     confidence: Confidence
     regularization: float
+    searched_clicks: float  # how many there were when that was searched; 0 if it was not
     unclicked_weight: float
     user_rule: SideRule
     item_rule: SideRule
@@ -76,6 +77,12 @@ class ALSParameters(ChoiceParameters[Vectors]):
     def vectors(self, side: Side) -> np.ndarray:
         return self.rows(side).factors
 
+    def regressed(self, side: Side) -> np.ndarray:
+        return self.rows(side).factors
+
+    def set_regressed(self, side: Side, rows: np.ndarray, predicted: np.ndarray) -> None:
+        self.rows(side).factors[rows] = predicted
+
     def visitor(self, items: np.ndarray, confidences: np.ndarray) -> np.ndarray:
         clicks = RatingMatrix(np.array([0, len(items)]), items, confidences, 0)
         systems = self._systems("user", clicks)
@@ -100,6 +107,8 @@ class ALSParameters(ChoiceParameters[Vectors]):
         clicks = rows.clicks + _row_sums(batch.matrix, np.sign(batch.matrix.values))
         if batch.side == "user":
             vectors += prior_shares(clicks) * self.mean_user
+        if batch.guess:
+            vectors += batch.guess.shares * batch.guess.regressed
         return Vectors(vectors, masses, clicks)
 
     def reasons(
@@ -149,7 +158,7 @@ class ALSParameters(ChoiceParameters[Vectors]):
         run_tasks(lambda run: work(*run), pairwise(cuts), threads)
 
     def to_file(self) -> Stored:
-        names = "regularization", "unclicked_weight", "user_rule", "item_rule"
+        names = "regularization", "searched_clicks", "unclicked_weight", "user_rule", "item_rule"
         details = {name: getattr(self, name) for name in names}
         details["confidence"] = asdict(self.confidence)
         tables = {name: getattr(self, name) for name in TABLES}
@@ -165,6 +174,7 @@ class ALSParameters(ChoiceParameters[Vectors]):
             span=span,
             confidence=Confidence(**confidence | {"liking": Liking(**confidence["liking"])}),
             regularization=details["regularization"],
+            searched_clicks=details.get("searched_clicks", 0.0),
             unclicked_weight=details["unclicked_weight"],
             user_rule=SideRule(*details["user_rule"]),
             item_rule=SideRule(*details["item_rule"]),

@@ -28,6 +28,7 @@ log = logging.getLogger("gpucf")
 HELD_OUT = 128  # added to the code of a click in the slice
 MOST_GUESSED = 0.02  # a little more can take every factor but popularity's to 0
 MOST_SWEEPS, BLIND_SWEEPS, WARM_SWEEPS = 30, 8, 3
+MOST_GROWTH = 1.5  # of the clicks, since the penalty was searched
 SAMPLE = 2000  # users whose lists steer
 CHEAP_WORK = 1e10  # of a sweep
 VANISHED, IDLE = 1e-6, 1e-3  # a factor's term of the Gram matrix; and that over the first one's
@@ -39,8 +40,6 @@ class Plan:
     ) -> None:
         """Collective. `names` are those of the trial and of the final run."""
         self._options, self._job, (self._trial_name, self._name) = options, job, names
-        old = job.warm_start and job.warm_start.chooser
-        self._old = old if isinstance(old, ALSParameters) else None
         self._confidence = confidence = Confidence.of(job)
         values = job.data.ratings.matrix.values
         self._codes = codes = np.empty(len(values), np.uint8)
@@ -53,6 +52,7 @@ class Plan:
         own_users = int(np.count_nonzero(job.data.user_counts))
         self._clicks, users = job.total(own_clicks, own_users)
         job.require_clicks(self._clicks)
+        self._old = self._worth_continuing(job.warm_start and job.warm_start.chooser)
         items = int(np.count_nonzero(job.data.item_counts))
         inherited = self._old.items.factors.shape[1] if self._old else None
         # Memory may have chosen otherwise, then and there.
@@ -66,6 +66,16 @@ class Plan:
         self._usual_unclicked = 3 * math.sqrt(users * items / self._clicks)
         usual = self._old.unclicked_weight if self._old else self._usual_unclicked
         self._unclicked = options.unclicked_weight or usual
+
+    def _worth_continuing(self, old: object) -> ALSParameters | None:
+        """A width and a penalty suit only about as many clicks as they were chosen for."""
+        if not isinstance(old, ALSParameters):
+            return None
+        is_given = self._options.epochs or self._options.regularization is not None
+        if is_given or 1 / MOST_GROWTH < old.searched_clicks / self._clicks < MOST_GROWTH:
+            return old
+        log.info("ALS's penalty was not chosen for this many clicks, so it starts afresh.")
+        return None
 
     def fit(self) -> Fitted:
         job, epochs, penalty = self._job, self._options.epochs, self._options.regularization
@@ -172,7 +182,14 @@ class Plan:
 
         run_slices(add_prior, len(users.masses), self._job.threads)
         user_rule, item_rule = (SideRule(*rule) for rule in shared["rules"].tolist())
+        searched = self._old.searched_clicks if self._old else 0.0
+        was_steered = any(epoch.validation for epoch in self._job.driver.history)
+        if self._options.regularization is not None:
+            searched = 0.0
+        elif was_steered and not self._old:
+            searched = self._clicks
         return ALSParameters(
+            searched_clicks=searched,
             users=users,
             items=items,
             span=self._job.data.span,

@@ -75,3 +75,15 @@ def open_model(arguments: argparse.Namespace, seen: bool) -> "gpucf.Model[Any]":
     model = gpucf.load(arguments.model, seen=seen, **given(arguments, DeviceOptions))
     gpucf.check_device(model.device)
     return model
+
+
+def add_feature_flags(parser: argparse.ArgumentParser) -> None:
+    for side, examples in ("item", "genres, tags or prices"), ("user", "countries or ages"):
+        words = f"a table with a row for each {side}, and columns such as {examples}"
+        parser.add_argument(f"--{side}-features", metavar="FILE", help=words)
+
+
+def feature_files(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Those that are given, by their Python names."""
+    files = {name: getattr(arguments, name) for name in ("item_features", "user_features")}
+    return {name: path for name, path in files.items() if path is not None}

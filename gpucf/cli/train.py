@@ -9,7 +9,7 @@ from typing import Any
 
 import gpucf
 from gpucf.cli.config import apply_config
-from gpucf.cli.flags import add_flags, given
+from gpucf.cli.flags import add_feature_flags, add_flags, feature_files, given
 from gpucf.cli.model_flags import add_model_flags, make_model, model_options
 from gpucf.cli.notes import leave_it_to_rank_zero, same_on_every_rank
 from gpucf.cli.progress import epoch_display
@@ -40,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_flags(parser, HoldOutOptions)
     parser.add_argument("--warm-start", metavar="MODEL", help="an earlier model to start from")
     add_flags(parser, PublishOptions)
+    add_feature_flags(parser)
     add_flags(parser, RunOptions, "where to train")
     add_flags(parser, ReadOptions, "reading")
     add_model_flags(parser)
@@ -96,6 +97,7 @@ def _fit(model: "gpucf.Model[Any]", arguments: argparse.Namespace, replaces: str
             replaces=replaces,
             on_epoch=show,
             read_options=ReadOptions(**given(arguments, ReadOptions)),
+            **feature_files(arguments),
         )
 
 
@@ -121,6 +123,7 @@ def _check_together(arguments: argparse.Namespace) -> None:
             "--checkpoint protects a model that this job would never save. Give --output too."
         )
     inputs = [*arguments.ratings, arguments.validation, arguments.test, arguments.config]
+    inputs += feature_files(arguments).values()
     for name, others in {
         "output": [],
         "checkpoint": [arguments.output, arguments.warm_start],

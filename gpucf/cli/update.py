@@ -5,8 +5,9 @@ import json
 import logging
 
 import gpucf
-from gpucf.cli.flags import add_flags, given, refuse_gpu
+from gpucf.cli.flags import add_feature_flags, add_flags, feature_files, given, refuse_gpu
 from gpucf.cli.output import check_output
+from gpucf.errors import OptionError
 from gpucf.options.reading import ReadOptions
 from gpucf.options.running import DeviceOptions
 
@@ -15,11 +16,12 @@ log = logging.getLogger("gpucf")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a model file")
-    parser.add_argument("ratings", nargs="+", help="the new ratings: files, folders, globs or -")
+    parser.add_argument("ratings", nargs="*", help="the new ratings: files, folders, globs or -")
     parser.add_argument(
         "--output", metavar="MODEL", required=True, help="where to save; it may be the same file"
     )
     parser.add_argument("--json", action="store_true", help="print the summary as one object")
+    add_feature_flags(parser)
     add_flags(parser, DeviceOptions)
     add_flags(parser, ReadOptions, "reading")
 
@@ -27,11 +29,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     refuse_gpu(arguments)
     running, reading = given(arguments, DeviceOptions), given(arguments, ReadOptions)
-    check_output(arguments.output, *arguments.ratings)
+    tables, ratings = feature_files(arguments), None
+    if not (arguments.ratings or tables):
+        raise OptionError("Give new ratings, --item-features or --user-features.")
+    check_output(arguments.output, *arguments.ratings, *tables.values())
 
     # The ratings come first, so that a slow source keeps no other writer waiting.
-    ratings = gpucf.read_ratings(arguments.ratings, threads=running.get("threads"), **reading)
-    model = gpucf.update_file(arguments.model, ratings, arguments.output, **running)
+    if arguments.ratings:
+        ratings = gpucf.read_ratings(arguments.ratings, threads=running.get("threads"), **reading)
+    encoding = ReadOptions(**reading).encoding
+    model = gpucf.update_file(
+        arguments.model, ratings, arguments.output, encoding=encoding, **tables, **running
+    )
     log.info("Saved the model to %s.", arguments.output)
     done = model.summary["updates"][-1]
     words = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in done.items())

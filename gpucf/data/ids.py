@@ -132,6 +132,12 @@ class IdMap:
         collector = IdCollector("id")
         return collector.finish([collector.add(self._ids), collector.add(other._ids)], 1)[0]
 
+    def some(self, rows: np.ndarray) -> "IdMap":
+        """The map of some ascending rows, in which they keep their order."""
+        if not len(rows):
+            return IdMap(np.empty(0, np.int64))
+        return IdMap(Text.of_arrow(self.take_arrow(rows)) if self.is_text else self.take(rows))
+
     def hashes(self) -> np.ndarray:
         """A uint64 for each id that depends on that id alone, and never changes."""
         return self._hashes

@@ -147,8 +147,8 @@ class Evaluator:
 
     @cached_property
     def activity(self) -> np.ndarray:
-        """The training ratings of each user of `ratings`."""
-        return np.append(self.profile.user_counts, 0)[self._user_rows]
+        """The training ratings, or other evidence, of each user of `ratings`."""
+        return np.append(self.profile.evidence("user"), 0)[self._user_rows]
 
     @cached_property
     def wanted(self) -> np.ndarray:
@@ -179,7 +179,10 @@ class Evaluator:
     def ranking(self, listers: list[Lister], group: np.ndarray) -> list[Scores]:
         """Each lister's means over the users whom `group` flags and who have a relevant rating."""
         assert self.seen is not None
-        users, allowed = np.flatnonzero(group & (self.wanted > 0)), self.profile.item_counts > 0
+        users, allowed = (
+            np.flatnonzero(group & (self.wanted > 0)),
+            self.profile.evidence("item") > 0,
+        )
         length, names = min(self.n, int(np.count_nonzero(allowed))), ranking_names(self.n)
         sums = np.zeros((len(listers), len(names) + 1))
         costs = seen.lengths(self.seen, self._user_rows[users]) + RESULT_COST * length

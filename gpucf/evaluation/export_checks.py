@@ -5,7 +5,7 @@ import numpy as np
 from gpucf.errors import RegressionError
 from gpucf.trained.latest_times import staleness
 from gpucf.trained.model import TrainedModel
-from gpucf.trained.profile import SIDES
+from gpucf.trained.profile import SIDES, trained_rows
 
 OVERRULE = "To replace it anyway, leave out max_regression (--max-regression) once."
 MOST_SHRUNK = 0.1
@@ -24,7 +24,8 @@ def check_coverage(new: TrainedModel, old: TrainedModel, limit: float) -> None:
     """An export that was cut short loses its held-out pairs too."""
     for side in SIDES:
         counts = old.counts(side)
-        lost = counts[new.rows(side, old.ids(side).column) < 0].sum() / counts.sum()
+        rows = trained_rows(new.ids(side).lookup(old.ids(side).column), new.counts(side))
+        lost = counts[rows < 0].sum() / counts.sum()
         if lost > max(limit, MOST_LOST):
             raise refusal(
                 f"The new model lacks {side}s that had {lost:.0%} of the old one's ratings. Is the "

@@ -54,7 +54,7 @@ def _in_rows_of(new: TrainedModel, old: TrainedModel, lister: Lister) -> Lister:
     def top(rows: np.ndarray, n: int, allowed: np.ndarray, skipped: ItemLists) -> np.ndarray:
         items = old_items[skipped.items]
         keys = np.sort(pair_keys(skipped.keys() >> 32, items)[items >= 0])
-        is_allowed = np.append(allowed, False)[new_items[:-1]] & (old.item_counts > 0)
+        is_allowed = np.append(allowed, False)[new_items[:-1]] & (old.evidence("item") > 0)
         return new_items[lister(old_users[rows], n, is_allowed, ItemLists.of_keys(keys, len(rows)))]
 
     return top

@@ -47,8 +47,8 @@ def write_libmf(path: PathLike, model: TrainedModel, source: Access | None) -> N
     if parameters.biases:
         left += [users.biases + (parameters.intercept - shift), np.ones(len(left[0]))]
         right += [np.ones(len(right[0])), items.biases]
-    user_rows = _rows_by_id(model.users, model.user_counts, "user")
-    item_rows = _rows_by_id(model.items, model.item_counts, "item")
+    user_rows = _rows_by_id(model.users, model.evidence("user"), "user")
+    item_rows = _rows_by_id(model.items, model.evidence("item"), "item")
     width = left[0].shape[1] + len(left) - 1
     fallback = (model.baseline.mean - shift) / scale
     if model.target.is_ranking:  # an item that nobody clicked should rank last

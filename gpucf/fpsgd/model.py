@@ -27,6 +27,7 @@ class FPSGD(ModelOfValues[FPSGDParameters], FPSGDOptions):
     """
 
     algorithm = "fpsgd"
+    takes_features = True
 
     def plan(self, job: Job) -> Fitted:
         return fit_fpsgd(self, job, self.plan_choices)

@@ -86,6 +86,18 @@ class FPSGDParameters(Parameters[Factors]):
         biases = self.users.biases + np.float32(self.intercept), self.items.biases
         return Bilinear(self.users.factors, self.items.factors, *biases, self._link)
 
+    def regressed(self, side: Side) -> np.ndarray:
+        return np.column_stack([self.rows(side).factors, self.rows(side).biases])
+
+    def set_regressed(self, side: Side, rows: np.ndarray, predicted: np.ndarray) -> None:
+        factors = predicted[:, :-1]
+        self.rows(side).factors[rows] = factors.clip(0) if self.non_negative else factors
+        self.rows(side).biases[rows] = predicted[:, -1]
+
+    def multipliers(self, side: Side) -> np.ndarray:
+        factors = self.rows(other_side(side)).factors
+        return np.column_stack([factors, np.full(len(factors), self.biases, np.float32)])
+
     def fold_in(self, batch: FoldIn[Factors], profile: DataProfile, threads: int) -> Factors:
         """Works in the kernel's units."""
         root = math.sqrt(self.scale)
@@ -118,6 +130,10 @@ class FPSGDParameters(Parameters[Factors]):
         elif not self.biases:  # the factors carry the mean
             typical = typical_rows(self.rows(side).factors, profile.counts(side))
             rows.factors[is_new] = typical.mean(axis=0) / math.sqrt(self.scale)
+        if batch.guess:
+            guessed, shares = batch.guess
+            rows.factors[...] += shares * (guessed[:, :-1] / math.sqrt(self.scale) - rows.factors)
+            rows.biases[...] += shares[:, 0] * (guessed[:, -1] / self.scale - rows.biases)
         if not self.biases:
             bias_variance[:] = 0
         self._solve(self.loss.name, rows, side, examples, (1 / precision, bias_variance), threads)
@@ -132,6 +148,8 @@ class FPSGDParameters(Parameters[Factors]):
         learnt = self.rows(other).biases - self.loss.popularity(
             profile.counts(other), by_popularity
         )
+        if batch.guess:
+            rows.factors[...] += batch.guess.shares * batch.guess.regressed[:, :-1]
         examples = click_pairs(batch.matrix, weights, learnt, batch.seed)
         _, penalties, precision = self._precision(batch, profile)
         variances = 1 / (PAIRS_PER_CLICK * (precision + penalties)), np.zeros_like(precision)

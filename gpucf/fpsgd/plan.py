@@ -36,7 +36,7 @@ def fit_fpsgd(options: FPSGDOptions, job: Job, plan_choices: Callable[[Job], Cho
         if not are_clicks:
             log.info("%s", job.data.liking)
         job = job.of_clicks()
-    settings = settle(options, job, has_features=options.choices)
+    settings = settle(options, job, has_features=options.choices or bool(job.features))
     if job.warm_start:
         settings = warm_settings(settings, job, options.epochs)
     test = None if job.test is None else job.evaluator(job.test, settings.loss.target)
@@ -65,7 +65,7 @@ def fit_fpsgd(options: FPSGDOptions, job: Job, plan_choices: Callable[[Job], Cho
 
 def _prepare(job: Job, settings: Settings, choices: Choices, test: Evaluator | None) -> Phase:
     features, target = None, settings.loss.target
-    if choices or settings.carries_mean:  # the mean row is then a constant feature's
+    if choices or job.features or settings.carries_mean:  # the constant feature gives the mean
         features = [row_features(job, side, choices) for side in SIDES]
     trainer = FactorTrainer(job, settings, features)
     if job.warm_start:

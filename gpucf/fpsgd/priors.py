@@ -53,7 +53,8 @@ def row_features(job: Job, side: Side, choices: ChoiceParameters | None) -> RowF
         if side == "item":
             sums = job.comm.allreduce(sums).wait()
     table = feature_table(sums, backend.to_device(counts.astype(np.float32)), backend.xp)
-    return RowFeatures(table, gains, None)
+    tags = job.features[side].of_ids(job.data.ids(side)) if side in job.features else None
+    return RowFeatures(table, gains, tags)
 
 
 class Easing(NamedTuple):
@@ -170,7 +171,7 @@ class SidePrior:
             self.features = features._replace(table=self._table)
             self._regressed = min(len(order), REGRESSED_ROWS // job.comm.size)
             self._gram = self._with_features(self._table)
-            if features.tags:
+            if features.tags is not None:
                 weights = (counts > 0).astype(np.float32)
                 table = features.tags.take(order)
                 self._tags = SparseRidge(backend, job.comm, table, weights, TAG_RIDGE)

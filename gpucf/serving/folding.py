@@ -8,8 +8,9 @@ import numpy as np
 
 from gpucf.data.matrix import RatingMatrix, offsets_of
 from gpucf.errors import DataError
+from gpucf.trained.feature_maps import features_share, mapped, newcomer_rows
 from gpucf.trained.model import TrainedModel
-from gpucf.trained.parameters import CONFIDENCES, ChoiceParameters, FoldIn, Parameters
+from gpucf.trained.parameters import CONFIDENCES, ChoiceParameters, FoldIn, Guess, Parameters
 from gpucf.trained.profile import Pairs, Side, other_side
 from gpucf.trained.seen import pair_keys
 
@@ -55,12 +56,15 @@ def learn(
     sums += np.add.reduceat(residuals, offsets[:-1])
     new_biases = (sums / (kept + added + shrinkage)).astype(np.float32)
 
-    for own, teaching in zip(model.learners, teacher.learners, strict=True):
+    other_choices = teacher.choices.vectors(other_side(side)) if teacher.choices else None
+    for number, (own, teaching) in enumerate(zip(model.learners, teacher.learners, strict=True)):
         before = own.rows(side).map(partial(taken, rows=np.where(kept > 0, rows, -1)))
-        batch = FoldIn(side, matrix, before, kept, new_biases, model.options["seed"])
+        batch = FoldIn(side, matrix, before, kept, new_biases, model.options["seed"], other_choices)
         moved, batch = _suited(own, model, rows, batch)
         if not len(moved):
             continue
+        if side in model.newcomers:
+            batch = replace(batch, guess=_guess(model, number, moved, batch, threads))
         arrays = own.rows(side).named(side)
         for name, after in teaching.fold_in(batch, teacher, threads).named(side).items():
             if not np.isfinite(after).all():
@@ -70,6 +74,17 @@ def learn(
                 )
             arrays[name][moved] = after
     biases[rows], counts[rows] = new_biases, kept + added
+
+
+def _guess(
+    model: TrainedModel, learner: int, rows: np.ndarray, batch: FoldIn[Any], threads: int
+) -> Guess:
+    """Only for newcomers that learn from nothing: other rows hold their part already."""
+    side, places = batch.side, newcomer_rows(model, batch.side, rows)
+    features = model.newcomers[side].matrix.take(places)
+    shares = features_share(np.diff(batch.matrix.offsets))
+    shares[(places < 0) | (batch.counts > 0)] = 0
+    return Guess(mapped(model.feature_maps[side][learner], features, threads), shares)
 
 
 def _suited(

@@ -65,7 +65,8 @@ class Recommender:
             if same_items
             else Search(form.item_vectors, form.item_biases, options)
         )
-        self.known_items = self.model.item_counts > 0
+        self.known_items = self.model.evidence("item") > 0
+        self._user_evidence = model.evidence("user")
         self._known_count = int(self.known_items.sum())
 
     @cached_property
@@ -97,7 +98,7 @@ class Recommender:
         model = self.model
         users = model.users.column if users is None else given_ids(users, "user id")
         rows = model.users.lookup(users)
-        unknown = int(np.count_nonzero(trained_rows(rows, model.user_counts) < 0))
+        unknown = int(np.count_nonzero(trained_rows(rows, self._user_evidence) < 0))
         consequence = "they get the items that suit users in general"
         check_listed("user", *known_ids(model), users, unknown, consequence)
         return rows
@@ -108,7 +109,7 @@ class Recommender:
         model, skipped = self.model, self.skipped(include_seen)
         n, allowed = self.narrow(n, allow, deny)
         is_one = users is not None and is_one_id(users)
-        if is_one and (row := model.users.row(users)) >= 0 and model.user_counts[row]:
+        if is_one and (row := model.users.row(users)) >= 0 and self._user_evidence[row]:
             # A request for one user is short enough for the arrays of a batch to show.
             own = ItemLists(skipped.offsets[row : row + 2], skipped.items)
             found = self._search.top(self._form.user_vectors[row : row + 1], n, allowed, own)
@@ -146,7 +147,7 @@ class Recommender:
         form = self._form
         lists = self._search.top(form.user_vectors[rows], n, allowed, skipped, in_all)
         lists.scores[:] = form.link(lists.scores + form.user_biases[rows, None])
-        unknown = np.flatnonzero((rows < 0) | (self.model.user_counts[rows] == 0))
+        unknown = np.flatnonzero((rows < 0) | (self._user_evidence[rows] == 0))
         if len(unknown):
             general = self._fallback.top(None, n, allowed, skipped.take(unknown))
             lists.rows[unknown], lists.scores[unknown] = general

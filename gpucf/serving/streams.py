@@ -49,7 +49,7 @@ def stream_recommendations(
                 columns |= table.titles(f"because_{number}_title", items)
         if recommender.ranked_by is model.choices:
             pairs = (
-                trained_rows(rows[run], model.user_counts).repeat(filled.sum(1)),
+                trained_rows(rows[run], model.evidence("user")).repeat(filled.sum(1)),
                 lists.rows[filled],
             )
             columns["prediction"] = to_arrow(predict_rows(model, *pairs, recommender.threads))

@@ -7,6 +7,7 @@ all the ratings that updates have given them. So a rating that comes twice is le
 import dataclasses
 import logging
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from gpucf.serving.new_ratings import (
 )
 from gpucf.trained import seen
 from gpucf.trained.archive import Arrays, prefixed
+from gpucf.trained.feature_maps import newcomer_rows
 from gpucf.trained.model import TrainedModel
 from gpucf.trained.profile import Pairs
 from gpucf.trained.seen import ItemLists, contains, pair_keys
@@ -34,7 +36,7 @@ log = logging.getLogger("gpucf")
 MOST_ROUNDS = 8  # of new users who rate only new items, which only new users have rated, and so on
 
 
-def updated(old: TrainedModel, ratings: Ratings, threads: int) -> TrainedModel:
+def updated(old: TrainedModel, ratings: Any, threads: int) -> TrainedModel:
     """A new model. The old one and its arrays stay as they are."""
     ratings = without_missing(old, ratings)
     is_known = checked_pairs(old, ratings, NEWCOMERS).known
@@ -44,12 +46,7 @@ def updated(old: TrainedModel, ratings: Ratings, threads: int) -> TrainedModel:
     cure = "Use a machine with more memory."
     require_memory(sum(array.nbytes for array in arrays), "Updating the model", cure)
     users, items = old.users.union(ratings.users), old.items.union(ratings.items)
-    for side, before, after in ("user", old.users, users), ("item", old.items, items):
-        if after.is_text and not before.is_text:
-            log.warning("A new %s id is not a plain integer, so all now come back as text.", side)
-    old_users = old.users.lookup(users.column)
-    new_items = None if items == old.items else items.lookup(old.items.column).astype(np.uint32)
-    new = _with_items(_with_users(old, users, old_users), items)
+    new, old_users, new_items = _with_ids(old, users, items)
     pairs = _by_row(ratings, users, items, values)
     keys = pair_keys(pairs.users, pairs.items)
     if old.seen is not None:
@@ -78,6 +75,34 @@ def updated(old: TrainedModel, ratings: Ratings, threads: int) -> TrainedModel:
     return _with_summary(new, old, repeated, ~is_used)
 
 
+def with_more_ids(old: TrainedModel, users: IdMap, items: IdMap) -> TrainedModel:
+    """A new model of these ids, which include the old ones. The others have zeros."""
+    new, old_users, new_items = _with_ids(old, users, items)
+    nothing = np.empty(0, np.int64)
+    if old.seen is not None:
+        new = _with_seen(
+            new, old_users, new_items, Pairs(nothing, nothing, np.empty(0, np.float32))
+        )
+    return dataclasses.replace(
+        new,
+        folded=old.folded and seen.merged(old.folded, old_users, new_items, nothing)[0],
+        update_log=old.update_log and _log_for(old, new, old_users, new_items),
+        updated_users=None if old.updated_users is None else taken(old.updated_users, old_users),
+    )
+
+
+def _with_ids(
+    old: TrainedModel, users: IdMap, items: IdMap
+) -> tuple[TrainedModel, np.ndarray, np.ndarray | None]:
+    """Also the old row of each user, and the new row of each old item unless none has moved."""
+    for side, before, after in ("user", old.users, users), ("item", old.items, items):
+        if after.is_text and not before.is_text:
+            log.warning("A new %s id is not a plain integer, so all now come back as text.", side)
+    old_users = old.users.lookup(users.column)
+    new_items = None if items == old.items else items.lookup(old.items.column).astype(np.uint32)
+    return _with_items(_with_users(old, users, old_users), items), old_users, new_items
+
+
 def visited(old: TrainedModel, ratings: Ratings, anonymous: bool, threads: int) -> TrainedModel:
     """A model of the users of `ratings` alone, after those ratings. Items stay as they are."""
     ratings = without_missing(old, ratings)
@@ -89,7 +114,7 @@ def visited(old: TrainedModel, ratings: Ratings, anonymous: bool, threads: int) 
     new = _with_users(old, ratings.users, old_users)
     new = dataclasses.replace(new, split=None, folded=None, update_log=None, updated_users=None)
     pairs = _by_row(ratings, new.users, new.items, values_to_learn(old, ratings))
-    usable = (pairs.items >= 0) & (old.item_counts[pairs.items] > 0)
+    usable = (pairs.items >= 0) & (old.evidence("item")[pairs.items] > 0)
     note_unknown_items(usable)
     if old.seen is not None or (old_users < 0).all():
         new = _with_seen(new, old_users, None, Pairs(*(part[usable] for part in pairs)))
@@ -100,7 +125,7 @@ def visited(old: TrainedModel, ratings: Ratings, anonymous: bool, threads: int) 
         given.restore(np.ones(len(new.users), bool), _user_arrays(new))
         np.subtract.at(new.user_counts, given.users[given.is_counted], 1)
         pairs = Pairs(given.users, given.items, given.values)
-        usable, repeated = old.item_counts[pairs.items] > 0, given.flags & RATED_AGAIN > 0
+        usable, repeated = old.evidence("item")[pairs.items] > 0, given.flags & RATED_AGAIN > 0
     learn(old, new, "user", pairs, usable, repeated, threads)
     return new
 
@@ -194,9 +219,11 @@ def _learn_in_rounds(
     user_counts, item_counts = model.user_counts, model.item_counts
     pairs = Pairs(given.users[chosen], given.items[chosen], given.values[chosen])
     repeated, waiting = given.flags[chosen] & RATED_AGAIN > 0, np.ones(len(chosen), bool)
+    has_features = newcomer_rows(model, "item", pairs.items) >= 0
     for _ in range(MOST_ROUNDS):
         # An item moves only while it is unknown. A user's rating of it then teaches the item.
         for_users = waiting & (item_counts[pairs.items] > 0)
+        for_users |= waiting & has_features & (user_counts[pairs.users] == 0)
         learn(model, model, "user", pairs, for_users, repeated, threads)
         for_items = waiting & ~for_users & (user_counts[pairs.users] > 0)
         learn(model, model, "item", pairs, for_items, repeated, threads)

@@ -17,7 +17,7 @@ from gpucf.io.access import Access
 from gpucf.io.outputs import PathLike, replacing
 from gpucf.resources import require_memory
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 HEADER = "gpucf"
 Arrays = dict[str, np.ndarray]
 

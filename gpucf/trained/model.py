@@ -41,6 +41,7 @@ class Split(NamedTuple):
 class TrainedModel(DataProfile):
     parameters: Parameters[Any]
     choices: ChoiceParameters[Any] | None = None  # makes the lists of a model of values
+    feature_maps: dict[Side, list[np.ndarray]] = field(default_factory=dict)  # one a learner
     options: dict[str, Any]  # that shaped it, as they were given
     seen: ItemLists | None  # one list for each user
     seen_codes: np.ndarray | None = None  # for `chooser`: the confidence of each seen item
@@ -82,7 +83,7 @@ class TrainedModel(DataProfile):
         """All that these rows have seen, with confidences as values. An unknown item has none."""
         assert self.seen is not None and self.seen_codes is not None
         lists, codes = self.seen.take(users), self.seen.beside(self.seen_codes).take(users).items
-        confidences = CONFIDENCES[codes] * (self.item_counts[lists.items] > 0)
+        confidences = CONFIDENCES[codes] * (self.evidence("item")[lists.items] > 0)
         return RatingMatrix(*lists, confidences, len(self.items))
 
     def held_out(self, ratings: Ratings) -> np.ndarray:

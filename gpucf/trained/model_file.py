@@ -13,6 +13,7 @@ from gpucf.data.ids import IdMap
 from gpucf.data.matrix import ValueRange
 from gpucf.errors import ModelFileError
 from gpucf.io.outputs import PathLike
+from gpucf.trained import feature_maps
 from gpucf.trained.archive import HEADER, Arrays, prefixed, read_archive, under, write_together
 from gpucf.trained.liking import Liking
 from gpucf.trained.model import Epoch, Split, TrainedModel
@@ -60,6 +61,9 @@ def to_file(model: TrainedModel) -> tuple[dict[str, Any], Arrays]:
         header["choices"] = {"algorithm": model.choices.algorithm, "details": choices.details}
         arrays |= prefixed("choices.users", choices.users)
         arrays |= prefixed("choices.shared", choices.shared)
+    if model.newcomers:
+        header["features"], of_features = feature_maps.to_file(model)
+        arrays |= of_features
     if model.seen:
         seen: Any = model.seen
         is_spread = isinstance(seen, SpreadSeen)
@@ -91,6 +95,7 @@ def read_model(path: PathLike, seen: bool = True) -> TrainedModel:
         updated_users = (np.diff(folded["offsets"]) > 0).astype(np.uint8)
     span = ValueRange(*header["span"])
     liking, choices = header.get("liking"), header.get("choices")
+    newcomers, maps = feature_maps.from_file(header.get("features", {}), arrays)
     return TrainedModel(
         users=IdMap.from_arrays(under("user_ids", arrays)),
         items=IdMap.from_arrays(under("item_ids", arrays)),
@@ -103,6 +108,8 @@ def read_model(path: PathLike, seen: bool = True) -> TrainedModel:
         missing=tuple(header.get("missing", ())),
         parameters=_parameters(header, arrays, span),
         choices=choices and _parameters(choices, under("choices", arrays), span),
+        newcomers=newcomers,
+        feature_maps=maps,
         seen_codes=lists.get("codes"),
         options=header["options"],
         seen=ItemLists(lists["offsets"], np.asarray(lists["items"], np.uint32)) if lists else None,

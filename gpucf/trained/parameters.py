@@ -49,6 +49,13 @@ class Bilinear(NamedTuple):
     link: Callable[[np.ndarray], np.ndarray]  # to predictions; it never descends
 
 
+class Guess(NamedTuple):
+    """What their features say of some rows."""
+
+    regressed: np.ndarray  # as `Parameters.regressed` has it
+    shares: np.ndarray  # float32 [rows, 1]: what it is worth beside the ratings; 0 for no features
+
+
 @dataclass(frozen=True, eq=False)
 class FoldIn(Generic[RowsT]):
     """New ratings for some rows of one side, while the other side stays as it is."""
@@ -60,6 +67,7 @@ class FoldIn(Generic[RowsT]):
     new_biases: np.ndarray  # these rows' baseline biases after the new ratings
     seed: int
     other_choices: np.ndarray | None = None  # the choice model's vectors of the other side
+    guess: Guess | None = None
 
 
 class Stored(NamedTuple):
@@ -107,6 +115,18 @@ class Parameters(ABC, Generic[RowsT]):
     @classmethod
     @abstractmethod
     def from_file(cls, stored: Stored, span: ValueRange) -> Self: ...
+
+    def regressed(self, side: Side) -> np.ndarray:
+        """float32 [rows, width]: what a map of features should predict of each row."""
+        raise NotImplementedError
+
+    def set_regressed(self, side: Side, rows: np.ndarray, predicted: np.ndarray) -> None:
+        """The reverse of `regressed`, in place, for parameters that no model holds yet."""
+        raise NotImplementedError
+
+    def multipliers(self, side: Side) -> np.ndarray:
+        """For a model of values: what each row of the other side multiplies `regressed` by."""
+        raise NotImplementedError
 
     def chosen_options(self) -> dict[str, Any]:
         """The values that training settled on, for options that may be left to it."""

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from gpucf.data.features import Features
 from gpucf.data.ids import IdMap
 from gpucf.data.matrix import ValueRange
 from gpucf.data.ratings import Ratings
@@ -13,6 +14,7 @@ from gpucf.trained.liking import Liking
 
 Side = Literal["user", "item"]
 SIDES: tuple[Side, Side] = "user", "item"
+FEATURES_WORTH = 5  # ratings
 
 
 def other_side(side: Side) -> Side:
@@ -72,7 +74,10 @@ def rows_in(ours: IdMap, theirs: IdMap) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DataProfile:
-    """Ids that occur only in held-out ratings have a row, but a count of 0: they are unknown."""
+    """Ids that occur only in held-out ratings have a row, but a count of 0: they are unknown.
+
+    One with no ratings is known all the same if it is among the `newcomers`.
+    """
 
     users: IdMap
     items: IdMap
@@ -83,12 +88,25 @@ class DataProfile:
     liking: Liking | None = None  # a model of format 1 takes every rating as a click
     missing: tuple[float, ...] = ()  # the codes for "not rated" that were dropped
     wild_ranges: list[ValueRange] = field(default_factory=list)  # of the values that were clamped
+    newcomers: dict[Side, Features] = field(default_factory=dict)  # had no training ratings
 
     def ids(self, side: Side) -> IdMap:
         return self.users if side == "user" else self.items
 
     def counts(self, side: Side) -> np.ndarray:
         return self.user_counts if side == "user" else self.item_counts
+
+    def evidence(self, side: Side) -> np.ndarray:
+        """Each row's ratings, or what its features are worth. A row with none is unknown."""
+        return self._evidence[side] if side in self.newcomers else self.counts(side)
+
+    @cached_property
+    def _evidence(self) -> dict[Side, np.ndarray]:
+        evidence = {side: self.counts(side).copy() for side in self.newcomers}
+        for side, counts in evidence.items():
+            rows = self.ids(side).lookup(self.newcomers[side].ids.column)
+            counts[rows[rows >= 0]] += FEATURES_WORTH
+        return evidence
 
     def rows(self, side: Side, ids: Any) -> np.ndarray:
         """int64 rows of raw ids; -1 for an unknown one."""
@@ -102,10 +120,10 @@ class DataProfile:
                 return None
             return trained_rows(np.append(np.arange(len(counts)), -1), counts)
 
-        return {side: table(self.counts(side)) for side in SIDES}
+        return {side: table(self.evidence(side)) for side in SIDES}
 
     def align(self, ratings: Ratings) -> Pairs:
-        users = trained_rows(rows_in(self.users, ratings.users), self.user_counts)
-        items = trained_rows(rows_in(self.items, ratings.items), self.item_counts)
+        users = trained_rows(rows_in(self.users, ratings.users), self.evidence("user"))
+        items = trained_rows(rows_in(self.items, ratings.items), self.evidence("item"))
         matrix = ratings.matrix
         return Pairs(users[matrix.user_rows()], items[matrix.columns], matrix.values)

@@ -8,7 +8,7 @@ import numpy as np
 from gpucf.data.ids import IdMap
 from gpucf.data.ratings import Ratings
 from gpucf.errors import DataError
-from gpucf.trained.profile import DataProfile, Pairs, trained_rows
+from gpucf.trained.profile import SIDES, DataProfile, Pairs, trained_rows
 from gpucf.trained.unknown_zeros import check_zeros
 
 log = logging.getLogger("gpucf")
@@ -19,7 +19,7 @@ NEWCOMERS = "those are new"  # the one consequence for which unknown ids are to 
 
 
 class KnownIds(NamedTuple):
-    """One side of a model: its ids, and their training ratings."""
+    """One side of a model: its ids, and the evidence for each."""
 
     ids: IdMap
     counts: np.ndarray
@@ -41,9 +41,8 @@ class KnownIds(NamedTuple):
 
 
 def known_ids(profile: DataProfile) -> tuple[KnownIds, KnownIds]:
-    return KnownIds(profile.users, profile.user_counts), KnownIds(
-        profile.items, profile.item_counts
-    )
+    users, items = (KnownIds(profile.ids(side), profile.evidence(side)) for side in SIDES)
+    return users, items
 
 
 def check_unknown(

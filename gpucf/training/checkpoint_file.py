@@ -24,6 +24,7 @@ from gpucf.options.declare import spelled
 from gpucf.trained.archive import Arrays, prefixed, read_archive, stamp_of, under, write_together
 from gpucf.trained.model import Epoch
 from gpucf.training.driver import Run, State
+from gpucf.training.migrations import migrated
 
 log = logging.getLogger("gpucf")
 KIND = "checkpoint"
@@ -87,6 +88,7 @@ class CheckpointFile:
             runs = self._runs(header, arrays, users)
             last = runs[-1].epochs[-1]
             log.info("Continuing from %s, after %s epoch %d.", self.path, last.phase, last.number)
+            runs = migrated(runs, header)
         layout_threads = gather_values(comm, backend.layout_threads)
         self._job = {"options": options, "data": marks, "layout_threads": layout_threads}
         self._last_saved = monotonic()

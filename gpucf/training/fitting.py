@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -31,6 +31,7 @@ from gpucf.trained.seen import ItemLists, holds
 from gpucf.trained.targets import NUMBERS
 from gpucf.training.checkpoint_file import COUNTS_MARK
 from gpucf.training.driver import Driver
+from gpucf.training.features import check_features, with_feature_maps, with_features
 from gpucf.training.gate_sample import gather_sample, hold_out_sample, learn_sample
 from gpucf.training.held_out_checks import fair_held_out
 from gpucf.training.inputs import Inputs
@@ -56,7 +57,10 @@ def fit(
     settings = {"algorithm": options.algorithm, **options.options, "test_size": test_size}
     start = f"model {_checksum(warm_start):x}" if warm_start and comm.size > 1 else "absent"
     gate = "absent" if replaces is None else "given"
-    require_agreement(comm, settings | {"warm_start": start, "replaces": gate})
+    require_agreement(
+        comm, settings | {"warm_start": start, "replaces": gate, "features": list(inputs.features)}
+    )
+    check_features(options, inputs.features, warm_start)
     ratings, seed = inputs.train, options.seed
     with stopwatch.section("prepare"):
         latest, marks = latest_times(ratings, comm), {}
@@ -84,6 +88,7 @@ def fit(
         model = _as_model(job, fitted, options)
         if not model.target.is_ranking:
             model = replace(model, choices=fitted.choices or options.plan_choices(job))
+        model = with_feature_maps(model, job)
 
     origin = Origin(team=comm, is_partial=comm.rank > 0 and not inputs.wanted_everywhere, test=test)
     if checkpoint:
@@ -165,6 +170,8 @@ def _load(
     comm, backend, threads = session.comm, session.backend, session.threads
     data = load_training_data(split.rest if split else inputs.train, backend, comm)
     job = Job(backend, comm, driver, threads, seed, data, None, None, warm_start)
+    if inputs.features:
+        job = with_features(job, inputs.users, inputs.features)
     if (validation := inputs.validation) is None:
         return job
     if split:  # the held-out pairs must not steer, if it has them too
@@ -224,6 +231,9 @@ def _data_marks(
         if ratings is not None:
             marks[f"{name} data"] = _mark(session, ratings)
     marks[COUNTS_MARK] = inputs.train.has_counts
+    for side, table in inputs.features.items():
+        cells = table.matrix.offsets, table.matrix.columns, table.matrix.values, table.ids.hashes()
+        marks[f"table of {side} features"] = _crc(cells)
     if warm_start:
         marks["warm-start model"] = _checksum(warm_start)
     return marks
@@ -235,7 +245,10 @@ def _mark(session: Session, ratings: Ratings) -> list[int]:
 
 
 def _checksum(model: TrainedModel) -> int:
-    arrays = [*model.parameters.arrays(), model.users.hashes(), model.items.hashes()]
+    return _crc([*model.parameters.arrays(), model.users.hashes(), model.items.hashes()])
+
+
+def _crc(arrays: Iterable[np.ndarray]) -> int:
     return sum(zlib.crc32(array.ravel().data) for array in arrays)
 
 

@@ -15,7 +15,6 @@ from gpucf.data.ids import IdMap
 from gpucf.data.matrix import RatingMatrix, offsets_of
 from gpucf.data.partition import Partition
 from gpucf.data.ratings import Ratings
-from gpucf.data.shards.routing import some_ids
 from gpucf.data.splits import held_out_mask, mask_between
 from gpucf.device.cpu.statistics import item_counts
 from gpucf.evaluation.export_checks import (
@@ -129,7 +128,7 @@ def gather_sample(
         return Stream.of(array, comm).collect(everywhere=False)
 
     first_row = sum(gather_values(comm, len(is_sampled))[: comm.rank])
-    users = some_ids(users, whole(first_row + rows))
+    users = users.some(whole(first_row + rows))
 
     def of_sampled_users(ratings: Ratings) -> Ratings:
         counts = np.diff(ratings.matrix.offsets)

@@ -59,9 +59,9 @@ def _check_ids(job: Job, users: IdMap, what: str, ratings: Ratings, pairs: Pairs
     if count == 0:
         raise DataError(f"There are no {what}. Hold out a larger share, or none.")
     if unknowns[2] > FEW * count:
-        user_counts = np.concatenate(comm.allgather(data.user_counts).wait())
+        user_counts = np.concatenate(comm.allgather(data.evidence("user")).wait())
         whole = gather_ratings(ratings, comm, job.threads)
         if comm.rank == 0:
-            sides = KnownIds(users, user_counts), KnownIds(data.items, data.item_counts)
+            sides = KnownIds(users, user_counts), KnownIds(data.items, data.evidence("item"))
             check_swapped(what, *sides, whole, unknowns[2])
     check_unknown(what, count, *unknowns)

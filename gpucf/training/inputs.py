@@ -3,19 +3,22 @@
 import glob
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gpucf.data.features import Features
 from gpucf.data.ids import IdMap
 from gpucf.data.ratings import Ratings, check_is_ratings
 from gpucf.data.shards.ratings import shard_ratings
 from gpucf.data.shards.routing import Ownership, Shard
 from gpucf.errors import DataError, OptionError
 from gpucf.options.reading import ReadOptions
+from gpucf.trained.profile import Side
 from gpucf.trained.seen import ItemLists
+from gpucf.training.features import read_table, widened
 from gpucf.training.session import Session
 
 BYTES_PER_RATING = 8  # in a file: text takes more, and Parquet less
@@ -32,10 +35,16 @@ class Inputs:
     is_borrowed: bool  # `train` lies in the caller's arrays, which must never change
     seen: ItemLists | None = None  # everyone's, where each rank was given all ratings
     wanted_everywhere: bool = False  # the model; from files, only rank 0 gets it whole
+    features: dict[Side, Features] = field(default_factory=dict)  # `train` has all of their ids
 
 
 def gather_inputs(
-    session: Session, ratings: Any, validation: Any, test: Any, options: ReadOptions | None
+    session: Session,
+    ratings: Any,
+    validation: Any,
+    test: Any,
+    options: ReadOptions | None,
+    tables: dict[Side, Any] | None = None,
 ) -> Inputs:
     """Collective. Each is `Ratings` (see `shard_ratings`), a frame, or files that every rank names.
 
@@ -45,7 +54,7 @@ def gather_inputs(
     if not isinstance(options, ReadOptions):
         raise OptionError(f"read_options must be a gpucf.ReadOptions, not {options!r}.")
     session.placement.anticipate(_likely_count(ratings))
-    inputs = _gather(session, ratings, validation, test, options)
+    inputs = _gather(session, ratings, validation, test, options, tables or {})
     with session.stopwatch.section("compile"):
         session.placement.settle(inputs.train.matrix.values)
     return inputs
@@ -64,7 +73,12 @@ def _likely_count(given: Any) -> float:
 
 
 def _gather(
-    session: Session, ratings: Any, validation: Any, test: Any, options: ReadOptions
+    session: Session,
+    ratings: Any,
+    validation: Any,
+    test: Any,
+    options: ReadOptions,
+    tables: dict[Side, Any],
 ) -> Inputs:
     """The held-out files come first, so that a fault in one is found before a long read."""
     comm, threads = session.comm, session.threads
@@ -74,8 +88,21 @@ def _gather(
         given = {"validation": validation, "test": test, "ratings": ratings}
         validation, test, ratings = (_read(*one, options, session) for one in given.items())
     is_callers = isinstance(given["ratings"], Ratings)
+    features: dict[Side, Features] = {}
+
+    def with_features(side: Side, known: IdMap) -> IdMap:
+        """Reads that side's table, if there is one, and adds its ids."""
+        if side not in tables:
+            return known
+        with session.stopwatch.section("read"):
+            features[side] = read_table(tables[side], side, known, options.encoding)
+        return known.union(features[side].ids)
+
     if comm.size == 1:
-        return Inputs(ratings.users, ratings, validation, test, is_callers)
+        if tables:
+            ids = with_features("user", ratings.users), with_features("item", ratings.items)
+            ratings = widened(ratings, *ids)
+        return Inputs(ratings.users, ratings, validation, test, is_callers, features=features)
 
     def shard(name: str, own: Any, ownership: Ownership | None) -> Shard | None:
         if own is None or isinstance(own, Ratings):
@@ -89,17 +116,27 @@ def _gather(
     train = shard("ratings", ratings, None)
     if train is None:
         raise DataError("There are no ratings: every rank passed None. Pass them on at least one.")
+    holds_all = isinstance(ratings, Ratings) and train.ownership.users is ratings.users
+    is_borrowed = is_callers and np.may_share_memory(
+        ratings.matrix.values, train.ratings.matrix.values
+    )
+    if tables:
+        ownership = train.ownership.among(with_features("user", train.ownership.users))
+        own_users = ownership.users.some(np.arange(*ownership.cuts[comm.rank : comm.rank + 2]))
+        items = with_features("item", train.ratings.items)
+        train = Shard(widened(train.ratings, own_users, items), ownership)
+        ratings = widened(ratings, ownership.users, items) if holds_all else None
     validation = shard("validation ratings", validation, train.ownership)
     test = shard("test ratings", test, train.ownership)
-    holds_all = isinstance(ratings, Ratings) and train.ownership.users is ratings.users
     return Inputs(
         train.ownership.users,
         train.ratings,
         validation and validation.ratings,
         test and test.ratings,
-        is_callers and np.may_share_memory(ratings.matrix.columns, train.ratings.matrix.columns),
+        is_borrowed,
         ItemLists(ratings.matrix.offsets, ratings.matrix.columns) if holds_all else None,
         wanted_everywhere=not _is_source(given["ratings"]),
+        features=features,
     )
 
 

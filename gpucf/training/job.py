@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from gpucf.comm.protocol import Communicator
+from gpucf.data.features import Features
 from gpucf.data.ratings import Ratings
 from gpucf.device.cuda.self_check import SelfCheck
 from gpucf.device.protocol import Backend
@@ -19,7 +20,7 @@ from gpucf.options.serving import DEFAULT_LENGTH
 from gpucf.options.training import TrainingOptions
 from gpucf.trained.model import TrainedModel
 from gpucf.trained.parameters import ChoiceParameters, Parameters
-from gpucf.trained.profile import SIDES
+from gpucf.trained.profile import SIDES, Side
 from gpucf.trained.targets import CLICKS, Target
 from gpucf.training.driver import Driver, Phase, Trainer
 from gpucf.training.training_data import TrainingData, load_training_data
@@ -43,6 +44,7 @@ class Job:
     test: Ratings | None  # must not
     warm_start: TrainedModel | None = None  # of the same algorithm, with all of its users
     cache: dict[Any, Any] | None = None  # for what runs with other options can use again
+    features: dict[Side, Features] = field(default_factory=dict)  # of all ranks' ids
 
     def warm_start_rows(self) -> list[np.ndarray]:
         """The row in `warm_start` of each of this rank's users and of each item, or -1."""
@@ -136,7 +138,9 @@ class Job:
         self.require_clicks(self.total(int(np.count_nonzero(is_click)))[0])
         clicks = data.ratings.select(is_click, threads=self.threads)
         loaded = load_training_data(clicks, self.backend, self.comm, is_clamped=True)
-        return replace(self, data=replace(loaded, liking=data.liking, span=data.span))
+        return replace(
+            self, data=replace(loaded, liking=data.liking, span=data.span, newcomers=data.newcomers)
+        )
 
 
 class Fitted(NamedTuple):
@@ -148,6 +152,8 @@ class Fitted(NamedTuple):
 @dataclass(kw_only=True, eq=False)
 class Algorithm(TrainingOptions, ABC):
     """Options that know how to train."""
+
+    takes_features: ClassVar = False  # its parameters have `regressed` and `set_regressed`
 
     @abstractmethod
     def plan(self, job: Job) -> Fitted:

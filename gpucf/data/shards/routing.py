@@ -40,6 +40,12 @@ class Ownership:
     def balanced(cls, users: IdMap, offsets: np.ndarray, ranks: int) -> "Ownership":
         return cls(users, balanced_cuts(offsets, ranks))
 
+    def among(self, users: IdMap) -> "Ownership":
+        """Of more `users`, in which the present ones keep their order and their ranks."""
+        cuts = np.append(_rows_in(users, self.users), len(users))[self.cuts]
+        cuts[0] = 0
+        return Ownership(users, cuts)
+
     def rows_of(self, rank: int) -> slice:
         return slice(*self.cuts[rank : rank + 2].tolist())
 
@@ -76,7 +82,7 @@ def shard_whole(ratings: Ratings, comm: Communicator, ownership: Ownership | Non
         entries = np.repeat(is_own, counts)
     columns, values = matrix.columns[entries], matrix.values[entries]
     part = RatingMatrix(offsets - offsets[0], columns, values, matrix.item_count)
-    users = some_ids(ratings.users, rows)
+    users = ratings.users.some(rows)
     times = None if ratings.timestamps is None else ratings.timestamps[entries]
     own_ratings = dataclasses.replace(ratings, users=users, matrix=part, timestamps=times)
     return Shard(own_ratings, ownership)
@@ -107,7 +113,7 @@ def route(
     owners = ownership.owners(users)
     exchange = TripleExchange(comm, owners, user_rows, item_rows, any(have_values), any(have_times))
     pieces, count = exchange.deliver(triples.pieces, max(piece_counts), threads)
-    own = some_ids(users, np.flatnonzero(owners == comm.rank))
+    own = users.some(np.flatnonzero(owners == comm.rank))
     return Triples(own, items, pieces, count, any(have_values)), ownership, users
 
 
@@ -138,13 +144,6 @@ def united(ids: IdMap, comm: Communicator) -> IdMap:
         integers, offsets, text = arrived
         ids = ids.union(IdMap(Text(offsets, text) if len(offsets) else integers))
     return ids
-
-
-def some_ids(ids: IdMap, rows: np.ndarray) -> IdMap:
-    """The map of some ascending rows of `ids`, in which they keep their order."""
-    if not ids.is_text or not len(rows):
-        return IdMap(ids.take(rows)) if len(rows) else _NO_IDS
-    return IdMap(Text.of_arrow(ids.take_arrow(rows)))
 
 
 def _rows_in(whole: IdMap, some: IdMap) -> np.ndarray:
