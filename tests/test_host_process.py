@@ -107,14 +107,15 @@ def test_a_child_can_compute_a_cached_property_that_was_being_computed(monkeypat
 
 
 def test_no_module_calls_blas_or_locks_a_cached_property():
-    """Either can hang a fork. Only ALS's training needs BLAS, which a job keeps to one thread."""
+    """Either can hang a fork. Only training may use BLAS, since a job keeps that to one thread."""
     banned = {"dot", "matmul", "tensordot", "inner", "corrcoef", "cov", "lstsq", "solve", "svd"}
+    training = "als/*/passes.py", "fpsgd/priors.py", "fpsgd/trainer.py", "training/features.py"
     for path in Path(gpucf.__file__).parent.rglob("*.py"):
+        may_call = any(map(path.match, training))
         for node in ast.walk(ast.parse(path.read_text())):
-            is_als_pass = path.parts[-3] == "als" and path.name == "passes.py"
-            assert is_als_pass or not isinstance(node, ast.MatMult), path
+            assert may_call or not isinstance(node, ast.MatMult), path
             if isinstance(node, ast.Attribute) and ast.unparse(node).startswith("np."):
-                assert node.attr not in banned, path
+                assert may_call or node.attr not in banned, path
             if isinstance(node, ast.ImportFrom) and node.module == "functools":
                 assert "cached_property" not in [alias.name for alias in node.names], path
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpucf.data.matrix import RatingMatrix
+from gpucf.data.splits import select_entries
 from gpucf.device.cuda.backend import WARP, CudaBackend, struct
 from gpucf.fpsgd.cuda.passes import CudaFactorKernels
 from gpucf.fpsgd.kernels import Embeddings, Layout, StepSizes, UpdateRule
@@ -26,8 +27,18 @@ class HogwildKernels(CudaFactorKernels):
         self.blocks = gpu.multiprocessors * warps_per_multiprocessor * WARP // THREADS
 
     def block(
-        self, matrix: RatingMatrix, layout: Layout, shift: float, scale: float, key: int
+        self,
+        matrix: RatingMatrix,
+        layout: Layout,
+        shift: float,
+        scale: float,
+        key: int,
+        skipped: np.ndarray | None = None,
     ) -> Any:
+        if skipped is not None:
+            arrays = map(self.gpu.to_host, (matrix.offsets, matrix.columns, matrix.values))
+            on_host = RatingMatrix(*arrays, matrix.item_count)
+            matrix = self.gpu.load(select_entries(on_host, skipped, False))
         gpu, count, users = self.gpu, len(matrix), matrix.user_count
         orders = layout.user_order, layout.item_order
         positions = [gpu.to_device(np.argsort(order).astype(np.uint32)) for order in orders]

@@ -27,7 +27,7 @@ from gpucf.trained.parameters import Bilinear, FoldIn, Parameters, RowArrays, St
 from gpucf.trained.profile import SIDES, Biases, DataProfile, Side, other_side
 from gpucf.trained.targets import Target
 
-LEAST_PENALTY, LEAST_PRIOR = 0.01, 25  # a row of few ratings has no early stopping to protect it
+LEAST_PENALTY, LEAST_PER_ROW = 0.005, 0.5  # no held-out ratings guard a row that is folded in
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,12 +170,9 @@ class FPSGDParameters(Parameters[Factors]):
             typical = typical_rows(self.rows(other).factors, profile.counts(other))
             evidence = self.loss.curvature * mean_moment(typical / math.sqrt(self.scale))
         penalty = self.user_regularization if batch.side == "user" else self.item_regularization
-        penalty = max(penalty, LEAST_PENALTY)
-        return (
-            old,
-            penalty * counts,
-            penalty * (counts + max(self.prior * self.stiffness, LEAST_PRIOR)) + evidence * old,
-        )
+        per_row = max(penalty * self.prior * self.stiffness, LEAST_PER_ROW)
+        penalties = max(penalty, LEAST_PENALTY) * counts
+        return old, penalties, penalties + per_row + evidence * old
 
     def _solve(
         self,

@@ -148,16 +148,13 @@ def test_explanations_say_what_they_need(tmp_path):
         trained().explain("nobody", 2)
 
 
-def test_choices_change_neither_predictions_nor_history_and_can_be_left_out():
+def test_choices_stay_out_of_the_history_and_can_be_left_out():
     model, plain = trained("choices"), fpsgd(choices=False).fit(stars())
-    np.testing.assert_equal(model.parameters.arrays(), plain.parameters.arrays())
-    assert [epoch.train for epoch in model.history] == [epoch.train for epoch in plain.history]
+    assert {epoch.phase for epoch in model.history} == {"train"}
     assert plain.trained.choices is None and plain.trained.seen_codes is None
-    np.testing.assert_equal(model.recommend(by="prediction"), plain.recommend())
-    visitor = HORRORS, [5, 4, 3]
-    np.testing.assert_equal(
-        model.recommend_from(*visitor, by="prediction"), plain.recommend_from(*visitor)
-    )
+    np.testing.assert_equal(plain.recommend(by="prediction"), plain.recommend())
+    items, scores = model.recommend(0, by="prediction")
+    np.testing.assert_allclose(scores, model.predict(0, items), rtol=1e-5)
 
 
 def test_the_gate_guards_the_lists_too(tmp_path):

@@ -151,7 +151,17 @@ def test_a_warm_start_is_short_keeps_its_width_and_learns_new_rows():
     assert warm.summary["test_ndcg_at_10"] > 0.95 * cold.summary["test_ndcg_at_10"]
     assert warm.similar_items(1, n=3)[0][0] % 8 == 1
     with pytest.raises(OptionError, match="has 16 factors"):
-        als(factors=8).fit(clicks(), warm_start=old)
+        als(factors=8).fit(clicks(), test_size=0.2, warm_start=old)
+
+
+@pytest.mark.parametrize(
+    ("options", "share"), [({"epochs": 1}, 0.95), ({"regularization": 0.03}, 0.95), ({}, 0.3)]
+)
+def test_a_warm_start_searches_a_penalty_that_was_not_chosen_for_its_data(options, share):
+    old = als(**options).fit(clicks().split(share)[1])
+    warm, cold = als().fit(clicks(), warm_start=old), als().fit(clicks())
+    assert warm.parameters.regularization == cold.parameters.regularization
+    assert len(als().fit(clicks(), warm_start=warm).history) < len(cold.history)
 
 
 def test_a_width_that_does_not_fit_is_lowered_if_ours_and_refused_if_given(monkeypatch):

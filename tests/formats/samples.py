@@ -8,6 +8,8 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
+import pyarrow as pa
+
 import gpucf
 from gpucf.trained.archive import FORMAT_VERSION
 from tests.planted import FACTORS
@@ -50,6 +52,8 @@ class ModelSample(NamedTuple):
     seen: bool = True
     updated: bool = False
     since: int = 1  # the format version
+    features: bool = False
+    until: int = FORMAT_VERSION
 
 
 MODELS = {
@@ -64,6 +68,8 @@ MODELS = {
     "als": ModelSample(als, clicks=True, since=2),
     "als-no-seen": ModelSample(als, clicks=True, seen=False, since=2),
     "als-ratings-updated": ModelSample(als, updated=True, since=2),
+    "fpsgd-features": ModelSample(fpsgd, updated=True, since=3, features=True),
+    "als-features": ModelSample(als, clicks=True, since=3, features=True),
 }
 
 
@@ -75,6 +81,7 @@ class CheckpointSample(NamedTuple):
     epochs: int | None = None
     stopped_in: int = 3
     since: int = 1
+    until: int = FORMAT_VERSION
 
     def fit(self, on_epoch, **options):
         data = ratings() if self.epochs else ratings(40, 24)  # enough to spare a trial's slice
@@ -83,8 +90,9 @@ class CheckpointSample(NamedTuple):
 
 CHECKPOINTS = {
     "fpsgd": CheckpointSample(fpsgd, "train", epochs=6),
-    "fpsgd-in-trial": CheckpointSample(fpsgd, "trial"),
-    "fpsgd-after-trial": CheckpointSample(fpsgd, "train"),
+    "fpsgd-in-trial": CheckpointSample(fpsgd, "trial", until=2),
+    "fpsgd-after-trial": CheckpointSample(fpsgd, "train", until=2),
+    "fpsgd-steered": CheckpointSample(fpsgd, "train", since=3),
     "coclustering": CheckpointSample(coclustering, "train", epochs=6),
     "coclustering-in-trial": CheckpointSample(coclustering, "trial", stopped_in=2),
     "coclustering-after-trial": CheckpointSample(coclustering, "train", stopped_in=1),
@@ -103,9 +111,13 @@ def answers(model, seen):
 
 
 def write_model(path, sample):
-    sample.make(epochs=6).fit(ratings(clicks=sample.clicks), test_size=0.2).save(
-        path, seen=sample.seen
-    )
+    tables = {}
+    if sample.features:
+        items, users = [*range(9), 99], [*(f"u{user}" for user in range(12)), "stranger"]
+        tables["item_features"] = pa.table({"item": items, "tags": ["a|b", "b|c"] * 5})
+        tables["user_features"] = pa.table({"user": users, "age": [20, 30, 40] * 4 + [25]})
+    model = sample.make(epochs=6).fit(ratings(clicks=sample.clicks), test_size=0.2, **tables)
+    model.save(path, seen=sample.seen)
     if sample.updated:
         gpucf.load(path).update(new_ratings()).save(path)
     found = answers(gpucf.load(path, device="cpu"), sample.seen)
@@ -129,7 +141,10 @@ def write(folder):
         (CHECKPOINTS, "checkpoint", write_checkpoint),
     ):
         for name, sample in samples.items():
-            if not (path := folder / f"{name}.{suffix}").exists():
+            if (
+                sample.until >= FORMAT_VERSION
+                and not (path := folder / f"{name}.{suffix}").exists()
+            ):
                 write_one(path, sample)
 
 

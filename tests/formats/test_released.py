@@ -13,7 +13,9 @@ from tests.planted import FACTORS, write_csv
 
 
 def in_every_version(samples):
-    cases = [(v, name) for name in samples for v in range(samples[name].since, FORMAT_VERSION + 1)]
+    cases = [
+        (v, name) for name in samples for v in range(samples[name].since, samples[name].until + 1)
+    ]
     return pytest.mark.parametrize(("version", "name"), cases)
 
 
@@ -42,6 +44,12 @@ def test_a_released_checkpoint_is_continued(version, name, tmp_path):
     )
     ran = []
     model = sample.fit(ran.append, checkpoint=path)
+    if sample.until < FORMAT_VERSION:  # its plan is gone, so only its factors carry over
+        fresh = sample.fit(lambda epoch: None)
+        assert not np.array_equal(model.item_factors, fresh.item_factors)
+        errors = [one.evaluate(ratings(44, 24))["rmse"] for one in (model, fresh)]
+        assert errors[0] < 1.02 * errors[1]
+        return
     assert ran[0].phase.startswith(sample.phase)
     assert ran[0].number == sample.stopped_in
     assert len(model.history) > len(ran)

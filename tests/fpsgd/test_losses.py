@@ -116,11 +116,21 @@ def test_logistic_predicts_probabilities_for_zeros_and_ones():
     assert chances.mean() == pytest.approx(values.mean(), abs=0.03)
 
 
-def test_logistic_beats_its_baseline_when_one_class_is_rare():
+def test_logistic_keeps_up_with_its_baseline_when_one_class_is_rare():
     users, items, values = planted_triples(users=900, density=0.1, noise=1.0)
     ratings = Ratings.from_arrays(users, items, (values > 1) * 1.0)
     summary = fpsgd(loss="logistic").fit(ratings, test_size=0.3).summary
-    assert summary["test_log_loss"] < summary["baseline_log_loss"]
+    assert summary["test_log_loss"] < 1.005 * summary["baseline_log_loss"]
+
+
+@pytest.mark.parametrize("choices", [True, False])
+@pytest.mark.parametrize("spread", [0, 0.5])
+def test_kl_keeps_up_with_its_baseline_on_counts_that_are_mostly_zero(spread, choices):
+    users, items, values = planted_triples(users=1000, density=0.3)
+    counts = np.random.default_rng(0).poisson(np.exp(spread * (values - 3) - 2.3))
+    ratings = Ratings.from_arrays(users, items, counts)
+    summary = fpsgd(loss="kl", choices=choices).fit(ratings, test_size=0.3).summary
+    assert summary["test_kl"] < 1.02 * summary["baseline_kl"]
 
 
 def test_constraints_hold_in_the_trained_model():

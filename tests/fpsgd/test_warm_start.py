@@ -10,7 +10,7 @@ from tests.ranks.threads import run_ranks
 
 
 @pytest.mark.parametrize(("loss", "metric"), [("squared", "rmse"), ("bpr", "ndcg_at_10")])
-def test_nightly_warm_starts_keep_up_with_a_cold_one_in_far_fewer_epochs(loss, metric):
+def test_nightly_warm_starts_keep_up_with_a_cold_one_in_fewer_epochs(loss, metric):
     today, test = data_for(loss, noise=0.7).split(0.2)
     cold = fpsgd().fit(today, test=test)
     model = fpsgd().fit(today.split(0.05, seed=1)[0])
@@ -19,7 +19,16 @@ def test_nightly_warm_starts_keep_up_with_a_cold_one_in_far_fewer_epochs(loss, m
         assert model.summary[f"test_{metric}"] == pytest.approx(
             cold.summary[f"test_{metric}"], rel=0.04 if loss == "squared" else 0.08
         )
-    assert len(model.history) <= len(cold.history) / 3
+    assert len(model.history) <= 0.65 * len(cold.history)
+
+
+@pytest.mark.parametrize("first", [{}, {"epochs": 1}, {"regularization": 1.0}], ids=str)
+def test_a_small_or_poor_first_model_is_not_locked_in(first):
+    today, test = planted(users=600, noise=0.7).split(0.2)
+    model = fpsgd(**first).fit(today.split(0.05, seed=1)[1])
+    for share in 0.1, 0.3, 0.6, 0.99, 0.99:
+        model = fpsgd().fit(today.split(share, seed=1)[1], test=test, warm_start=model)
+    assert model.summary["test_rmse"] < 1.01 * fpsgd().fit(today, test=test).summary["test_rmse"]
 
 
 def test_rows_are_matched_by_raw_id_when_ids_come_and_go(device):

@@ -176,25 +176,17 @@ def test_sigterm_saves_at_once_and_the_handler_is_given_back(path, moment):
     assert_same_model(resumed, train(1, epochs=4)[0])
 
 
-def test_sigterm_in_a_later_trial_is_not_taken_for_divergence(path):
-    phases = {}
-
-    def preempt(epoch):
-        phases[epoch.phase] = None
-        if len(phases) == 2:
-            signal.raise_signal(signal.SIGTERM)
-
-    with pytest.raises(PreemptedError, match=r"SIGTERM after trial \S+ epoch 1\."):
-        small(checkpoint=path).fit(TRAIN, on_epoch=preempt)
-    assert len(phases) == 2
+def test_sigterm_is_not_taken_for_divergence(path):
+    with pytest.raises(PreemptedError, match=r"SIGTERM after train epoch 1\."):
+        small(checkpoint=path).fit(TRAIN, on_epoch=lambda _: signal.raise_signal(signal.SIGTERM))
     assert_same_model(train(1, checkpoint=path)[0], train(1)[0])
 
 
-def test_a_trial_that_diverged_is_passed_over_again(path, monkeypatch, caplog):
+def test_a_run_that_diverged_is_passed_over_again(path, monkeypatch, caplog):
     run_epoch = Driver._run_epoch
 
     def diverge(driver, name, phase, number, limit):
-        if name.startswith("trial ") and number == 2:
+        if name == "train" and number == 2:
             raise diverged(number)
         return run_epoch(driver, name, phase, number, limit)
 

@@ -48,6 +48,33 @@ def _check_statistics(gpu: CudaBackend) -> None:
     sums = np.bincount(host.columns, values, host.item_count)
     expect("item residuals", gpu.to_host(got_sums), sums, absolute=1e-6 * counts)
     expect("squared residuals", got_squares, np.square(values).sum(), relative=1e-5)
+    _check_products(gpu, host, matrix)
+
+
+def _check_products(gpu: CudaBackend, host: RatingMatrix, matrix: RatingMatrix) -> None:
+    """Each dense row is a multiple of one pattern, which is wider than a warp."""
+    pattern, rows = np.linspace(1, 2, 40), host.user_rows()
+    for name, multiply, own, other, shape in (
+        (
+            "sums by user",
+            gpu.sparse_product,
+            rows,
+            host.columns,
+            (host.user_count, host.item_count),
+        ),
+        (
+            "sums by item",
+            gpu.transposed_product,
+            host.columns,
+            rows,
+            (host.item_count, host.user_count),
+        ),
+    ):
+        gains = np.linspace(1, 2, shape[1])
+        dense = gpu.to_device(np.outer(gains, pattern).astype(np.float32))
+        for weighted, values in (True, host.values), (False, 1):
+            known = np.outer(np.bincount(own, values * gains[other], shape[0]), pattern)
+            expect(name, gpu.to_host(multiply(matrix, dense, weighted)), known, relative=1e-4)
 
 
 STATISTICS_CHECK = SelfCheck("the statistics", _check_statistics)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -50,6 +51,8 @@ def sgd_check(rule: UpdateRule) -> SelfCheck:
         problem.check_scores()
         problem.check_no_update_is_lost()
         problem.check_gradient()
+        if not rule.is_ranking:
+            problem.check_skipping()
 
     traits = [f"{rule.factors} factors", f"the {rule.loss} loss"]
     if rule.l1:
@@ -98,7 +101,8 @@ class _Problem:
             part_starts=offsets_of(np.array([len(items)])),
             draw_weights=self.is_drawn.astype(np.int64) if rule.is_ranking else None,
         )
-        self.blocked = self.kernels.block(gpu.load(matrix), layout, shift=0.0, scale=1.0, key=1)
+        self.block = partial(self.kernels.block, gpu.load(matrix), layout, 0.0, 1.0, 1)
+        self.blocked, self.is_first_kind = self.block(), columns % ITEM_KINDS == 0
 
     def check_random_start(self) -> None:
         keys, factors = mix(np.arange(100, dtype=np.uint64)), self.rule.factors
@@ -166,6 +170,12 @@ class _Problem:
             compare("negatives' steps", total, -item_moves.sum(axis=0), self.item_counts.sum())
         else:
             expect("unrated items' steps", got_items[self.is_drawn], 0, absolute=self.blocked.unit)
+
+    def check_skipping(self) -> None:
+        step = StepSizes(0.0, 0.0, NO_DECAY, NO_DECAY, INTERCEPT, key=4)
+        loss = self.block(self.is_first_kind).train(*self._start(), 0, step)
+        losses = self.user_meetings * self._slopes_and_losses(INTERCEPT)[1][self.user_kinds]
+        expect("losses without a slice", loss, losses[:, 1:].sum(), relative=0.05)
 
     def _start(self) -> tuple[Embeddings, Embeddings]:
         def side(factors: np.ndarray, biases: np.ndarray, kinds: np.ndarray) -> Embeddings:
