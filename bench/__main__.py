@@ -22,6 +22,7 @@ SECTIONS = {
     "time-to-ndcg": "als:time_to_ndcg",
     "visitors": "als:visitors",
     "nightly": "nightly:run",
+    "thirty-nights": "nightly:thirty_nights",
     "coclustering": "coclustering:run",
     "reading": "reading:run",
     "serving": "serving:run",

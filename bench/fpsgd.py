@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from bench import libmf
 from bench.datasets import Dataset, Triples, write_text
 from bench.harness import GPUCF, Bench, run_command
-from gpucf import FPSGD, Ratings
+from gpucf import FPSGD, Ratings, load
 from gpucf.fpsgd.libmf_file import LOSS_CODES
 from gpucf.fpsgd.losses import LOSSES
 from gpucf.trained.targets import Classes, Clicks
@@ -86,19 +86,24 @@ def _implicit(bench: Bench, triples: Triples, factors: int) -> float:
 
 
 def whole_command(bench: Bench) -> None:
+    """gpucf with no options, and then as the paper has it, beside LIBMF's 20 epochs."""
+    output = bench.scratch / "model.npz"
     for data in bench.datasets("netflix"):
-        for factors in bench.factors(128):
-            flags = ["--device", "cpu", "--threads", bench.threads, "--factors", factors]
-            flags += ["--output", bench.scratch / "model.npz", "--json", "--no-choices"]
-            run_command(*GPUCF, "train", data.text("test"), *flags, "--epochs", 1)  # compiles
-            ours = run_command(*GPUCF, "train", data.text(), *flags, "--epochs", 20)
-            theirs = None
-            if bench.libmf:
-                words = libmf.command(bench, factors, 20, data.text(), bench.scratch / "model.txt")
-                theirs = run_command(*words)
-            measure = f"{data.name}, text to model, {factors} factors, 20 epochs"
+        theirs = None
+        if bench.libmf:
+            theirs = run_command(
+                *libmf.command(bench, 128, 20, data.text(), bench.scratch / "model.txt")
+            )
+        for options in [], ["--no-choices", "--epochs", "20"]:
+            flags = ["--device", "cpu", "--threads", bench.threads, "--output", output, "--json"]
+            run_command(*GPUCF, "train", data.text("test"), *flags, *options)  # compiles
+            ours = run_command(*GPUCF, "train", data.text(), *flags, *options)
+            measure = f"{data.name}, text to model, {' '.join(options) or 'no options'}"
             bench.record(measure, ours.seconds, "s", "LIBMF", theirs and theirs.seconds)
             bench.record("  peak memory", ours.peak_gb, "GB", "LIBMF", theirs and theirs.peak_gb)
+            users, items, values = data.triples("test")
+            errors = load(output, seen=False).predict(users, items) - values
+            bench.record("  held out", float(np.sqrt(np.mean(errors**2))), "RMSE")
             for part, spent in json.loads(ours.stdout)["seconds"].items():
                 bench.record(f"  {part}", spent, "s")
 

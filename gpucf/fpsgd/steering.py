@@ -20,15 +20,18 @@ from gpucf.jit.compiler import kernel
 from gpucf.trained.profile import Pairs, Side
 from gpucf.trained.targets import NUMBERS
 from gpucf.training.job import SLICE_SALT, SLICE_SHARE, Job
+from gpucf.training.ridge import TINY
 
 SLICE_GAIN = 30  # the slice has at most this many ratings for each root of their number
-GAIN, MOST_STEP = 0.7, 0.35  # of the level's logarithm, in an epoch
-TARGET = 0.03
-ANCHOR = 0.1
-MOMENTUM = 1.5
-LEAST_EVIDENCE, IDLE_LEVEL = 1.5, 2.0
+GAIN, MOST_FALL, MOST_RISE = 0.7, 0.35, 0.7  # of the level's logarithm, in an epoch
+PROBE = np.float32(0.5)  # of the products: how far ahead the loss's curvature is measured
 LEVELS = 0.003, 8
-NEARLY_FITTED = 0.1  # the shortfall at which a run with a fixed penalty begins to end
+# Of the shortfall. One stiffness for all directions must leave the strong ones short.
+TARGET, UNEASED_TARGET = 0.03, 0.15
+ANCHOR, MOMENTUM = 0.1, 0.8  # shortfall, for each logarithm of level over noise, and of growth
+EARNED = 15  # the power of the noise that the last level may not lie below
+LEAST_EVIDENCE, IDLE_LEVEL = 1.5, 2.0
+NEARLY_FITTED = 0.1  # the shortfall at which a run with fixed penalties begins to end
 # From user rows and item rows to their scores, and the factors' part of those; on the device.
 Scorer = Callable[[np.ndarray, np.ndarray], list[np.ndarray]]
 
@@ -90,24 +93,17 @@ class Steering:
         pairs = job.data.align(job.validation)
         return cls(job, settings, Pairs(*(array[pairs.known] for array in pairs)))
 
-    def next_pace(self, pace: Pace, epoch: int, score: Scorer) -> Pace:
+    def next_pace(self, pace: Pace, epoch: int, score: Scorer, is_eased: bool) -> Pace:
         """Collective. With no penalty to move, all that can stop overfitting is to end sooner."""
-        shortfall, noise, size, evidence = self._measure(
-            *map(self._job.backend.to_host, score(*self._rows))
-        )
+        fit = self._measure(*map(self._job.backend.to_host, score(*self._rows)))
         if not self._settings.steers_level:
-            return pace._replace(epochs=2 * epoch) if shortfall < NEARLY_FITTED else pace
-        # The penalty stands for the noise, so the level leans toward the share that is left.
-        lean = ANCHOR * math.log(pace.level / noise)
-        excess = shortfall - TARGET + max(lean, 0)
-        if excess > 0:  # factors that are growing make some of it up by themselves
-            growth = max(math.log(size / pace.size), 0)
-            excess = max(excess - MOMENTUM * growth + min(lean, 0), 0)
-        step = min(max(-GAIN * excess, -MOST_STEP), MOST_STEP)
-        level = min(max(pace.level * math.exp(step), LEVELS[0]), LEVELS[1])
-        if epoch == pace.epochs // 2 and evidence < LEAST_EVIDENCE:
-            level = max(level, IDLE_LEVEL)  # nothing will watch them from here on
-        return pace._replace(level=level, size=size)
+            return pace._replace(epochs=2 * epoch) if fit.shortfall < NEARLY_FITTED else pace
+        level = pace.level * math.exp(_step(pace, fit, TARGET if is_eased else UNEASED_TARGET))
+        if epoch == pace.epochs // 2:
+            # Nothing watches from here on, so only factors that have gained keep a light penalty.
+            is_idle = fit.evidence < LEAST_EVIDENCE
+            level = max(level, IDLE_LEVEL if is_idle else min(fit.noise, 2) ** EARNED)
+        return pace._replace(level=min(max(level, LEVELS[0]), LEVELS[1]), size=fit.size)
 
     def _measure(self, scores: np.ndarray, products: np.ndarray) -> Fit:
         job, loss = self._job, self._settings.loss
@@ -115,14 +111,26 @@ class Steering:
         products = products - np.float32(total / max(count, 1))  # they may carry the mean
         sums = job.total(*_sums_kernel(loss.name)(scores, products, self._values))
         # The ones stand for a rating that asks for more, so idle factors get a lighter penalty.
-        gradient, squares, with_products, without, first_gradient, variance = sums
-        size = loss.curvature * squares + 1
+        gradient, next_gradient, squares, with_products, without, first_gradient, variance = sums
+        curvature = max((gradient - next_gradient) / PROBE, 0.1 * loss.curvature * squares)
         return Fit(
-            (gradient + 1) / size,
-            (with_products + 1) / (without + 1),
-            size,
-            first_gradient / math.sqrt(variance + 1e-30),
+            shortfall=(gradient + 1) / (curvature + 1),
+            noise=(with_products + 1) / (without + 1),
+            size=squares + TINY,
+            evidence=first_gradient / math.sqrt(variance + TINY),
         )
+
+
+def _step(pace: Pace, fit: Fit, target: float) -> float:
+    """Of the level's logarithm."""
+    # The penalty stands for the noise, so the level leans toward the share of it that is left.
+    # Among noisy ratings, a level far below that learns them by heart and still falls short.
+    lean = ANCHOR * math.log(pace.level / fit.noise)
+    excess = fit.shortfall - target * fit.noise + max(lean, 0)
+    if excess > 0:  # factors that are growing make some of it up by themselves
+        growth = max(math.log(fit.size / pace.size), 0)
+        excess = max(excess - MOMENTUM * growth + min(lean, 0) * min(fit.noise, 1) ** 6, 0)
+    return min(max(-GAIN * excess, -MOST_FALL), MOST_RISE)
 
 
 @cache
@@ -131,16 +139,19 @@ def _sums_kernel(loss: str) -> Any:
 
     @kernel
     def sums(scores: np.ndarray, products: np.ndarray, values: np.ndarray) -> tuple[float, ...]:
-        gradient = squares = with_products = without = first_gradient = variance = 0.0
+        gradient = next_gradient = squares = with_products = without = first_gradient = variance = (
+            0.0
+        )
         for n in range(len(scores)):
             slope, cost = loss_of(scores[n], values[n])
             gradient += slope * products[n]
+            next_gradient += loss_of(scores[n] + PROBE * products[n], values[n])[0] * products[n]
             squares += products[n] * products[n]
             with_products += cost
             slope, cost = loss_of(scores[n] - products[n], values[n])
             without += cost
             first_gradient += slope * products[n]
             variance += (slope * products[n]) ** 2
-        return gradient, squares, with_products, without, first_gradient, variance
+        return gradient, next_gradient, squares, with_products, without, first_gradient, variance
 
     return sums

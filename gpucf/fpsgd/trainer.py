@@ -35,7 +35,7 @@ from gpucf.trained.seen import ItemLists
 from gpucf.training.driver import State, Step
 from gpucf.training.job import Job
 
-START_SPREAD = 0.01  # small, so that the strongest patterns are learnt first
+START_SPREAD = 0.025  # small, so that the strongest patterns are learnt first
 LEAST_WARM_UP = 20  # epochs; factors that start near 0 take a while to show any gain
 DIVERGED = 4  # times the loss that learning nothing would have
 ITEM_ORDER, USER_ORDER, START, EPOCH = range(4)  # purposes of random streams
@@ -153,7 +153,9 @@ class FactorTrainer:
         count = job.data.count - (self._slice_count if is_steering else 0)
         step = self._report(job.total(loss)[0] / count)
         if self._steering and is_steering and not step.diverged:
-            self._pace = self._steering.next_pace(pace, epoch, self._scores_and_products)
+            self._pace = self._steering.next_pace(
+                pace, epoch, self._scores_and_products, is_eased=bool(self._priors)
+            )
         return step._replace(converged=epoch >= self._pace.epochs)
 
     def _shift_biases(self, sign: int) -> None:

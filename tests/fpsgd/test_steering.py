@@ -33,6 +33,12 @@ def test_pure_noise_is_not_learnt(loss, choices):
     assert model.summary["test_rmse"] < 1.005 * model.summary["baseline_rmse"]
 
 
+@pytest.mark.parametrize("epochs", [6, 20, 30, 40])
+def test_a_run_too_short_to_find_the_signal_does_not_end_in_the_noise(epochs):
+    summary = fpsgd(epochs=epochs).fit(Ratings.from_arrays(*tastes(700)), test_size=0.3).summary
+    assert summary["test_rmse"] < 1.01 * summary["baseline_rmse"]
+
+
 def test_penalties_that_are_given_stay_and_end_the_run_before_it_overfits():
     options = {"regularization": 0.002, "prior": 10, "factors": 64}
     free, full = (
@@ -57,7 +63,7 @@ def test_the_slice_is_held_out_for_half_of_the_run_and_then_learnt(monkeypatch, 
     assert trained[2:] == [len(ratings)] * 2
 
 
-def tastes(users=700):
+def tastes(users=1500):
     """People choose among the items of their kind, and rate by it, though they rate few."""
     random = np.random.default_rng(0)
     kinds, liking = np.arange(users) % 4, random.normal(0, 0.7, (4, 80))
@@ -80,7 +86,7 @@ def test_what_users_chose_improves_their_predictions_on_every_device_and_rank_co
 
 
 def test_fold_in_gives_a_new_user_the_same_prior():
-    users, items, values = tastes(1500)
+    users, items, values = tastes()
     late, held_out = users >= 1000, np.random.default_rng(1).random(len(users)) < 0.4
     early, arriving, everyone, test = (
         Ratings.from_arrays(users[part], items[part], values[part])
