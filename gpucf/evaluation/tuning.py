@@ -45,7 +45,9 @@ def search_options(
     best = search.study.best_trial
     trials = [{**t.params, search.metric: t.user_attrs.get("score")} for t in search.study.trials]
     scores = best.user_attrs["score"], search.study.trials[0].user_attrs["score"]
-    return Tuned(given | best.params, search.metric, *scores, trials, options.algorithm)
+    # What training chooses by itself is best left to it, since the data will change.
+    found = best.params if best.number else {}
+    return Tuned(given | found, search.metric, *scores, trials, options.algorithm)
 
 
 class _Search:

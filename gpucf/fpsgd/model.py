@@ -22,7 +22,7 @@ class FPSGD(ModelOfValues[FPSGDParameters], FPSGDOptions):
         score = intercept + user_biases[u] + item_biases[i] + user_factors[u] . item_factors[i]
 
     A prediction is the score clipped to the training range; ranking uses the score itself.
-    For an unknown user or item, the prediction is the mean plus the known side's bias.
+    For a user or item with neither ratings nor features, it is the mean plus the other's bias.
     Rows follow `user_ids` and `item_ids`.
     """
 

@@ -13,9 +13,9 @@ LOSS_NAMES = ("squared", "absolute", "kl", "logistic", "hinge", "squared-hinge",
 class FPSGDOptions(ValueOptions):
     search_ranges: ClassVar = {
         "learning_rate": SearchRange(1 / 4, 4),
-        "user_regularization": SearchRange(1 / 10, 5),
-        "item_regularization": SearchRange(1 / 10, 5),
-        "prior": SearchRange(1 / 20, 5),
+        "user_regularization": SearchRange(1 / 4, 3),
+        "item_regularization": SearchRange(1 / 4, 3),
+        "prior": SearchRange(1 / 5, 3),
     }
     also_sets: ClassVar = {"regularization": ("user_regularization", "item_regularization")}
 
@@ -27,7 +27,7 @@ class FPSGDOptions(ValueOptions):
         None, POSITIVE, "the first epoch's rate (default: set by the loss; 0.04 for squared)"
     )
     regularization: float | None = option(
-        None, NOT_NEGATIVE, "L2 penalty per rating (default: set by the loss; 0.04 for squared)"
+        None, NOT_NEGATIVE, "L2 penalty per rating (default: chosen from the data)"
     )
     user_regularization: float | None = option(None, NOT_NEGATIVE, "the same, for users alone")
     item_regularization: float | None = option(None, NOT_NEGATIVE, "the same, for items alone")
@@ -35,7 +35,7 @@ class FPSGDOptions(ValueOptions):
         None,
         NOT_NEGATIVE,
         "each row pays the L2 penalty for this many ratings more than it has "
-        "(default: set by the loss; 100 for squared)",
+        "(default: set by the loss; 900 for squared)",
     )
     l1: float = option(0.0, NOT_NEGATIVE, "L1 penalty per rating, which makes factors sparse")
     biases: bool = option(True, SWITCH, "add the mean, a user bias and an item bias")

@@ -16,6 +16,7 @@ from gpucf.training.job import Job
 log = logging.getLogger("gpucf")
 BIAS_SHRINKAGE = 1.2  # times the baseline's: the factors take over part of the biases' work
 EPOCHS_AT_A_MILLION, EPOCH_LIMITS = 34, (12, 80)  # small data can afford more
+TYPICAL_RATINGS = 100  # of the row by which penalties are compared
 MOST_BOOST = 4  # of the rate; data with little noise has faint gradients for long
 # Without features the prior's mean is a poor guess, so the other two safeguards do more.
 BARE_PRIOR, BARE_PENALTY, BARE_EPOCHS = 0.35, 1.4, 0.65
@@ -70,6 +71,12 @@ class Settings:
         return self.first.epochs > 1 and (
             self.steers_level or (self.is_steered and self.may_end_early)
         )
+
+    @property
+    def firmness(self) -> float:
+        """The penalty of a row with typical ratings, over the loss's default."""
+        own = (self.base.user + self.base.item) / 2 * (self.base.prior + TYPICAL_RATINGS)
+        return max(own / (self.loss.penalty * (self.loss.prior + TYPICAL_RATINGS)), 1e-9)
 
     def penalties(self, level: float) -> Penalties:
         pairs = zip(self.base, self.is_free, strict=True)

@@ -31,7 +31,7 @@ TARGET, UNEASED_TARGET = 0.03, 0.15
 ANCHOR, MOMENTUM = 0.1, 0.8  # shortfall, for each logarithm of level over noise, and of growth
 EARNED = 15  # the power of the noise that the last level may not lie below
 LEAST_EVIDENCE, IDLE_LEVEL = 1.5, 2.0
-NEARLY_FITTED = 0.1  # the shortfall at which a run with fixed penalties begins to end
+OVERFITTED = -0.12  # the shortfall at which a run with the usual penalties, but fixed, must end
 # From user rows and item rows to their scores, and the factors' part of those; on the device.
 Scorer = Callable[[np.ndarray, np.ndarray], list[np.ndarray]]
 
@@ -97,7 +97,10 @@ class Steering:
         """Collective. With no penalty to move, all that can stop overfitting is to end sooner."""
         fit = self._measure(*map(self._job.backend.to_host, score(*self._rows)))
         if not self._settings.steers_level:
-            return pace._replace(epochs=2 * epoch) if fit.shortfall < NEARLY_FITTED else pace
+            # The lighter they are than gpucf's own, the sooner the factors must be stopped.
+            least = min(OVERFITTED * (1 + 2 * math.log(self._settings.firmness)), -OVERFITTED)
+            is_fitted = fit.shortfall < max(least, OVERFITTED) * fit.noise
+            return pace._replace(epochs=2 * epoch) if is_fitted else pace
         level = pace.level * math.exp(_step(pace, fit, TARGET if is_eased else UNEASED_TARGET))
         if epoch == pace.epochs // 2:
             # Nothing watches from here on, so only factors that have gained keep a light penalty.
@@ -109,10 +112,10 @@ class Steering:
         job, loss = self._job, self._settings.loss
         total, count = job.total(products.sum(dtype=np.float64), len(products))
         products = products - np.float32(total / max(count, 1))  # they may carry the mean
-        sums = job.total(*_sums_kernel(loss.name)(scores, products, self._values))
+        sums: list[float] = job.total(*_sums_kernel(loss.name)(scores, products, self._values))
         # The ones stand for a rating that asks for more, so idle factors get a lighter penalty.
         gradient, next_gradient, squares, with_products, without, first_gradient, variance = sums
-        curvature = max((gradient - next_gradient) / PROBE, 0.1 * loss.curvature * squares)
+        curvature = max((gradient - next_gradient) / float(PROBE), 0.1 * loss.curvature * squares)
         return Fit(
             shortfall=(gradient + 1) / (curvature + 1),
             noise=(with_products + 1) / (without + 1),

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpucf.errors import DataError, OptionError
 from gpucf.fpsgd.parameters import Factors, FPSGDParameters
-from gpucf.fpsgd.settings import Pace, Settings
+from gpucf.fpsgd.settings import TYPICAL_RATINGS, Pace, Settings
 from gpucf.fpsgd.steering import LEVELS
 from gpucf.fpsgd.trainer import FactorTrainer
 from gpucf.trained.profile import SIDES
@@ -21,8 +21,7 @@ from gpucf.training.job import Job
 
 log = logging.getLogger("gpucf")
 WARM_SHARE = 0.6  # of a cold start's epochs
-TYPICAL_RATINGS = 500  # of a row by which two models' penalties are compared
-GROWTH = 200  # of the factors over a whole schedule, roughly
+GROWTH = 30  # of the factors over a cold start, roughly
 HALF_LEARNING = 2  # ratings times the sum of the rates; a row with this much forgets half as much
 
 

@@ -21,7 +21,7 @@ from gpucf.trained.update_log import UpdateLog
 class Epoch:
     """One line of a model's history."""
 
-    phase: str  # "train", or the name of a trial run that came before it
+    phase: str  # "train", or the name of a run that came before it
     number: int
     limit: int
     seconds: float
