@@ -72,7 +72,14 @@ class Plan:
         if not isinstance(old, ALSParameters):
             return None
         is_given = self._options.epochs or self._options.regularization is not None
-        if is_given or 1 / MOST_GROWTH < old.searched_clicks / self._clicks < MOST_GROWTH:
+        is_under_way = self._job.driver.resumed_run(
+            self._name
+        ) and not self._job.driver.resumed_run(self._trial_name)
+        if (
+            is_given
+            or is_under_way
+            or 1 / MOST_GROWTH < old.searched_clicks / self._clicks < MOST_GROWTH
+        ):
             return old
         log.info("ALS's penalty was not chosen for this many clicks, so it starts afresh.")
         return None

@@ -9,7 +9,7 @@ from gpucf.errors import OptionError, TooLargeError
 from gpucf.training.job import Job
 
 log = logging.getLogger("gpucf")
-ALWAYS_AFFORDED = 64
+ALWAYS_AFFORDED, WIDEST_FOR_TAGS = 64, 512
 BYTES_PER_CLICK = 6  # its code, and its copy by item; a GPU checks its own peak too
 USER_COPIES = 3  # the vectors, those of the best sweep, and the next best while it is made
 ITEM_COPIES = 5  # and two for ranking
@@ -45,7 +45,10 @@ def choose_width(
     if width := given or inherited:
         _require_memory(job, width)
         return width
-    wanted = min(2 * math.sqrt(size.items), size.users, size.items, budget.widest)
+    # A new item is told from others only by its tags, so many of those need room too.
+    tags = job.features["item"].matrix.item_count if "item" in job.features else 0
+    wanted = max(min(2 * math.sqrt(size.items), budget.widest), min(4 * tags**0.5, WIDEST_FOR_TAGS))
+    wanted = min(wanted, size.users, size.items)
     width = max(2 ** round(math.log2(wanted)), WIDTH_STEP)
     while width > ALWAYS_AFFORDED and size.work(width) > budget.work:
         width //= 2

@@ -7,7 +7,6 @@ import logging
 import gpucf
 from gpucf.cli.flags import add_feature_flags, add_flags, feature_files, given, refuse_gpu
 from gpucf.cli.output import check_output
-from gpucf.errors import OptionError
 from gpucf.options.reading import ReadOptions
 from gpucf.options.running import DeviceOptions
 
@@ -30,8 +29,6 @@ def run(arguments: argparse.Namespace) -> None:
     refuse_gpu(arguments)
     running, reading = given(arguments, DeviceOptions), given(arguments, ReadOptions)
     tables, ratings = feature_files(arguments), None
-    if not (arguments.ratings or tables):
-        raise OptionError("Give new ratings, --item-features or --user-features.")
     check_output(arguments.output, *arguments.ratings, *tables.values())
 
     # The ratings come first, so that a slow source keeps no other writer waiting.

@@ -17,7 +17,8 @@ log = logging.getLogger("gpucf")
 BIAS_SHRINKAGE = 1.2  # times the baseline's: the factors take over part of the biases' work
 EPOCHS_AT_A_MILLION, EPOCH_LIMITS = 34, (12, 80)  # small data can afford more
 TYPICAL_RATINGS = 100  # of the row by which penalties are compared
-MOST_BOOST = 4  # of the rate; data with little noise has faint gradients for long
+# Below this level the rate rises, up to so many times: such data has faint gradients for long.
+QUIET_LEVEL, MOST_BOOST = 0.7, 4
 # Without features the prior's mean is a poor guess, so the other two safeguards do more.
 BARE_PRIOR, BARE_PENALTY, BARE_EPOCHS = 0.35, 1.4, 0.65
 
@@ -85,7 +86,7 @@ class Settings:
     def first_rate(self, level: float) -> float:
         if not self.may_change_rate:
             return self.rate
-        return self.rate * min(max(level**-0.5, 1), MOST_BOOST)
+        return self.rate * min(max((QUIET_LEVEL / level) ** 0.5, 1), MOST_BOOST)
 
     def step_sizes(self, epoch: int, pace: Pace, baseline: Biases) -> StepSizes:
         """The rate falls in a line to 0. The decays have no upper bound yet."""
@@ -114,6 +115,8 @@ def settle(options: FPSGDOptions, job: Job, has_features: bool) -> Settings:
     biases = options.biases and not loss.needs_positive_scores
     units = loss.units(job.data, biases)
     penalty, prior = loss.penalty, loss.prior * units.dispersion
+    if loss.carries_mean(biases):  # it shrinks the mean, which may dwarf the noise
+        penalty *= noise_share(job, units)
     epochs = EPOCHS_AT_A_MILLION * (1e6 / job.data.count) ** 0.25
     if prior and not has_features:
         penalty, prior, epochs = BARE_PENALTY * penalty, BARE_PRIOR * prior, BARE_EPOCHS * epochs
@@ -127,6 +130,9 @@ def settle(options: FPSGDOptions, job: Job, has_features: bool) -> Settings:
     frees_prior = None not in given and options.prior is None and prior * (user + item) > 0
     if frees_prior:
         prior *= 2 * penalty / (user + item)
+    is_steered = not loss.target.is_ranking  # drawn negatives give no held-out loss to go by
+    # A run that is cut short has less time to overfit, and needs a light penalty to learn at all.
+    level = min((options.epochs or epochs) / epochs, 1) ** 0.25 if is_steered else 1.0
     return Settings(
         loss=loss,
         rule=update_rule(options, loss),
@@ -137,10 +143,15 @@ def settle(options: FPSGDOptions, job: Job, has_features: bool) -> Settings:
         base=Penalties(user, item, prior if options.prior is None else options.prior),
         is_free=(given[0] is None, given[1] is None, frees_prior),
         usual_epochs=epochs,
-        first=Pace(1.0, options.epochs or epochs),
+        first=Pace(level, options.epochs or epochs),
         may_end_early=not options.epochs and job.validation is None,
-        is_steered=not loss.target.is_ranking,  # drawn negatives give no held-out loss to go by
+        is_steered=is_steered,
     )
+
+
+def noise_share(job: Job, units: Units) -> float:
+    """The noise in the kernel's units, up to 1. It is less only beside a large mean."""
+    return min(max(job.data.baseline.noise, 0.05 * job.data.deviation) / units.scale, 1)
 
 
 def update_rule(options: FPSGDOptions, loss: Loss) -> UpdateRule:

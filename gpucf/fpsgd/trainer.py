@@ -26,7 +26,7 @@ from gpucf.fpsgd.kernels import (
 from gpucf.fpsgd.parameters import Factors
 from gpucf.fpsgd.priors import Priors, RowFeatures
 from gpucf.fpsgd.ring import parts_per_rank, ring_steps
-from gpucf.fpsgd.settings import Pace, Settings
+from gpucf.fpsgd.settings import Pace, Settings, noise_share
 from gpucf.fpsgd.steering import Slice, Steering
 from gpucf.jit.hashing import mix
 from gpucf.serving.top import make_ranker
@@ -110,8 +110,14 @@ class FactorTrainer:
         matrix = self.job.data.matrix
         rows = matrix.user_count + matrix.item_count
         copies = 3 if self.job.validation else 2  # the working one, and the driver's
+        # A regression on a table holds a few arrays with a row for each id, and for each feature.
+        regressed = sum(
+            3 * len(self.job.data.ids(side)) + 5 * table.matrix.item_count
+            for side, table in self.job.features.items()
+        )
         self.job.backend.require_memory(
             self._kernels.blocked_bytes(len(matrix), matrix.user_count)
+            + 4 * self._kernels.width * regressed
             + rows * (4 * self._kernels.width * copies + 48),
             f"Training {self.settings.rule.factors} factors for {rows:,} users and items",
             "Use fewer factors (--factors), or more ranks.",
@@ -131,9 +137,12 @@ class FactorTrainer:
             terms[:, BIAS] = settings.loss.starting_biases(biases, units)
         level = (self.job.data.mean - units.shift) / units.scale if settings.carries_mean else 0.0
         centre = math.sqrt(abs(level) / settings.rule.factors) * (sign if level < 0 else 1)
-        low, high = centre - START_SPREAD, centre + START_SPREAD
+        spread = START_SPREAD
         if settings.rule.non_negative:
-            low, high = 0.0, 2 * max(centre, START_SPREAD)
+            centre = spread = max(centre, START_SPREAD)
+        if settings.carries_mean:
+            spread *= noise_share(self.job, units)
+        low, high = centre - spread, centre + spread
         factors = backend.zeros((len(keys), self._kernels.width))
         self._kernels.randomise(factors, backend.to_device(keys), low, high)
         return Embeddings(factors, backend.to_device(terms))

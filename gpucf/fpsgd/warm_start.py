@@ -20,9 +20,9 @@ from gpucf.trained.profile import SIDES
 from gpucf.training.job import Job
 
 log = logging.getLogger("gpucf")
-WARM_SHARE = 0.6  # of a cold start's epochs
-GROWTH = 30  # of the factors over a cold start, roughly
-HALF_LEARNING = 2  # ratings times the sum of the rates; a row with this much forgets half as much
+WARM_SHARE = 0.7  # of a cold start's epochs
+GROWTH = 20  # of the factors over a cold start, roughly
+HALF_LEARNING = 20  # ratings times the sum of the rates; a row with this much forgets half as much
 
 
 def old_parameters(job: Job) -> FPSGDParameters:

@@ -208,6 +208,12 @@ def _id_column(name: str, cells: Cells, side: str, known: IdMap, coding: Coding 
     likely = [column for column in names if _is_id_name(side, column)] or names[:1]
     likely += [column for column in names if best_named(side, [column]) and column not in likely]
     best = [names[at] for at in best_named(side, names)]
+    other = "user" if side == "item" else "item"
+    if likely == names[:1] and _is_id_name(other, names[0]) and not _is_id_name(side, names[0]):
+        raise DataError(
+            f"{name} is given as {side} features, but its ids are headed {shown(names[0])}. "
+            f'Pass it as {other}_features (--{other}-features), or head them "{side}".'
+        )
 
     def merit(column: str) -> tuple[int, bool, bool]:
         matched = int(

@@ -1,16 +1,21 @@
 """Updates a model with tables of features, with ratings, or with both."""
 
 import dataclasses
+import logging
 from typing import Any
 
 import numpy as np
 
+from gpucf.data.ids import IdMap
 from gpucf.data.ratings import Ratings
 from gpucf.errors import DataError, OptionError
 from gpucf.serving.updating import before_updates, updated, with_more_ids
 from gpucf.trained.feature_maps import fill_newcomers
 from gpucf.trained.model import TrainedModel
 from gpucf.trained.profile import SIDES, Side
+from gpucf.wording import counted
+
+log = logging.getLogger("gpucf")
 
 
 def updated_with(
@@ -22,6 +27,11 @@ def updated_with(
 ) -> TrainedModel:
     """The tables come first, so that their ids can learn from the ratings."""
     if not sources:
+        if ratings is None:
+            raise OptionError(
+                "Give new ratings, item_features (--item-features) or user_features "
+                "(--user-features)."
+            )
         return updated(old, ratings, threads)
     new = _described(old, sources, encoding, threads)
     done = dict.fromkeys(["ratings", "new_users", "new_items", "rated_again", "unused"], 0)
@@ -42,7 +52,7 @@ def _described(
     from gpucf.io.feature_tables import read_features
 
     newcomers, ids = dict(old.newcomers), {side: old.ids(side) for side in SIDES}
-    trained = before_updates(old)
+    trained, brought = before_updates(old), {}
     for side, source in sources.items():
         if side not in newcomers:
             raise OptionError(
@@ -52,9 +62,25 @@ def _described(
         table = read_features(source, side, ids[side], encoding, newcomers[side].coding)
         if not len(table.matrix):
             raise DataError(f"No {side} of the table has a feature that the model knows.")
-        newcomers[side] = newcomers[side].merged(table.without(ids[side], trained.counts(side) > 0))
+        if bare := int(np.count_nonzero(np.diff(table.matrix.offsets) == 0)):
+            log.warning("%s with no feature that the model knows: left out.", counted(bare, side))
+        table = table.without(ids[side], trained.counts(side) > 0)
+        newcomers[side], brought[side] = newcomers[side].merged(table), table.ids
         ids[side] = ids[side].union(newcomers[side].ids)
     new = dataclasses.replace(with_more_ids(old, *ids.values()), newcomers=newcomers)
     for side in sources:
         fill_newcomers(new, side, threads)
-    return new
+    return _relearnt(new, brought, threads)
+
+
+def _relearnt(model: TrainedModel, brought: dict[Side, IdMap], threads: int) -> TrainedModel:
+    """Ratings that earlier updates gave these ids are learnt again, now with their features."""
+    if (given := model.update_log) is None:
+        return model
+    pairs = {"user": model.users.take(given.users), "item": model.items.take(given.items)}
+    is_affected = np.any([ids.lookup(pairs[side]) >= 0 for side, ids in brought.items()], axis=0)
+    if not is_affected.any():
+        return model
+    users, items, values = (column[is_affected] for column in (*pairs.values(), given.values))
+    ratings = Ratings.from_arrays(users, items, values, missing="none", threads=threads)
+    return dataclasses.replace(updated(model, ratings, threads), summary=model.summary)

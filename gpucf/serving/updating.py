@@ -7,7 +7,6 @@ all the ratings that updates have given them. So a rating that comes twice is le
 import dataclasses
 import logging
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -36,7 +35,7 @@ log = logging.getLogger("gpucf")
 MOST_ROUNDS = 8  # of new users who rate only new items, which only new users have rated, and so on
 
 
-def updated(old: TrainedModel, ratings: Any, threads: int) -> TrainedModel:
+def updated(old: TrainedModel, ratings: Ratings, threads: int) -> TrainedModel:
     """A new model. The old one and its arrays stay as they are."""
     ratings = without_missing(old, ratings)
     is_known = checked_pairs(old, ratings, NEWCOMERS).known
@@ -219,13 +218,14 @@ def _learn_in_rounds(
     user_counts, item_counts = model.user_counts, model.item_counts
     pairs = Pairs(given.users[chosen], given.items[chosen], given.values[chosen])
     repeated, waiting = given.flags[chosen] & RATED_AGAIN > 0, np.ones(len(chosen), bool)
-    has_features = newcomer_rows(model, "item", pairs.items) >= 0
+    item_has_features = newcomer_rows(model, "item", pairs.items) >= 0
+    user_has_features = newcomer_rows(model, "user", pairs.users) >= 0
     for _ in range(MOST_ROUNDS):
         # An item moves only while it is unknown. A user's rating of it then teaches the item.
         for_users = waiting & (item_counts[pairs.items] > 0)
-        for_users |= waiting & has_features & (user_counts[pairs.users] == 0)
+        for_users |= waiting & item_has_features & (user_counts[pairs.users] == 0)
         learn(model, model, "user", pairs, for_users, repeated, threads)
-        for_items = waiting & ~for_users & (user_counts[pairs.users] > 0)
+        for_items = waiting & ~for_users & ((user_counts[pairs.users] > 0) | user_has_features)
         learn(model, model, "item", pairs, for_items, repeated, threads)
         np.add.at(item_counts, pairs.items[for_users & ~repeated], 1)
         np.add.at(user_counts, pairs.users[for_items], 1)
@@ -273,8 +273,8 @@ def _with_summary(
 
     update = {
         "ratings": known(~waiting),
-        "new_users": known(new.user_counts) - known(old.user_counts),
-        "new_items": known(new.item_counts) - known(old.item_counts),
+        "new_users": known(new.evidence("user")) - known(old.evidence("user")),
+        "new_items": known(new.evidence("item")) - known(old.evidence("item")),
         "rated_again": known(repeated),
         "unused": known(waiting),
     }

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpucf.comm.protocol import Communicator
 from gpucf.comm.single import SingleCommunicator
+from gpucf.comm.streams import broadcast
 from gpucf.data.columns import Text
 from gpucf.data.features import Features
 from gpucf.data.id_table import plain_integers
@@ -116,7 +117,7 @@ def _fit_map(job: Job, side: Side, learner: Parameters[Any]) -> np.ndarray:
     if not learner.target.is_ranking:
         missed = targets - mapped(feature_map, table, job.threads)
         feature_map[-1] += _selection_shift(job, side, missed, learner.multipliers(side))
-    return feature_map
+    return broadcast(feature_map, job.comm)  # each rank's card rounds in its own way
 
 
 def _evened(vectors: np.ndarray, weights: np.ndarray, comm: Communicator) -> np.ndarray:

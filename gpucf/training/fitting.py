@@ -84,7 +84,8 @@ def fit(
         job = _load(session, inputs, split, driver, seed, warm_start)
         if test is not None:
             job = replace(job, test=fair_held_out(job, inputs.users, "test", test, bool(test_size)))
-        fitted = options.plan(job)
+        # Ids with features alone get their rows afterwards, so until then they are unknown.
+        fitted = options.plan(replace(job, data=replace(job.data, newcomers={})))
         model = _as_model(job, fitted, options)
         if not model.target.is_ranking:
             model = replace(model, choices=fitted.choices or options.plan_choices(job))

@@ -37,7 +37,7 @@ from gpucf.training.session import Session
 log = logging.getLogger("gpucf")
 SALT = 0x6A7E6A7E6A7E6A7E  # sets the sample apart from a split by the same seed
 # Only users learn from the sample, so items must keep most of their ratings.
-SHARE, SMALL_SAMPLE, LARGE_SAMPLE = 0.02, 200, 10_000
+SHARE, SMALL_SAMPLE, LARGE_SAMPLE = 0.01, 200, 10_000
 STEP, MOST_SCANNED = 1 / 16, 0.5  # of the pairs; the step bounds the memory
 
 

@@ -138,9 +138,7 @@ class Job:
         self.require_clicks(self.total(int(np.count_nonzero(is_click)))[0])
         clicks = data.ratings.select(is_click, threads=self.threads)
         loaded = load_training_data(clicks, self.backend, self.comm, is_clamped=True)
-        return replace(
-            self, data=replace(loaded, liking=data.liking, span=data.span, newcomers=data.newcomers)
-        )
+        return replace(self, data=replace(loaded, liking=data.liking, span=data.span))
 
 
 class Fitted(NamedTuple):

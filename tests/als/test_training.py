@@ -184,7 +184,11 @@ def test_a_confidence_that_is_not_finite_is_refused(value):
 def test_tune_searches_the_penalty_and_the_weight_of_unclicked_cells():
     tuned = gpucf.tune(gpucf.Auto(given={"factors": 16}, device="cpu"), clicks(), trials=3)
     assert tuned.algorithm == "als" and tuned.score >= tuned.default_score
-    assert tuned.options.keys() == {"factors", "regularization", "unclicked_weight"}
+    assert {"regularization", "unclicked_weight"} < tuned.trials[-1].keys()
+    searched = (
+        {"regularization", "unclicked_weight"} if tuned.score > tuned.default_score else set()
+    )
+    assert tuned.options.keys() == {"factors"} | searched
 
 
 VALUES = st.sampled_from([-1, 0, 1e-30, 1, 2, 5, 1e14])

@@ -31,7 +31,7 @@ def test_train_takes_the_file_that_tune_writes_and_flags_win(command, tmp_path, 
     assert command("train", *common, "--config", config, "--seed", 5, "--output", model)[0] == 0
     written, loaded = tomllib.loads(config.read_text()), gpucf.load(model)
     assert written.pop("algorithm") == loaded.algorithm
-    assert len(written) >= 3
+    assert written["seed"] == 4
     assert written | {"seed": 5} == {name: loaded.options[name] for name in written}
 
 

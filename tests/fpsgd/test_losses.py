@@ -133,6 +133,17 @@ def test_kl_keeps_up_with_its_baseline_on_counts_that_are_mostly_zero(spread, ch
     assert summary["test_kl"] < 1.02 * summary["baseline_kl"]
 
 
+@pytest.mark.parametrize("options", [{"loss": "kl"}, {"biases": False}], ids=str)
+def test_factors_carry_a_mean_that_dwarfs_the_noise(options):
+    users, items, values = planted_triples()
+    summary = (
+        fpsgd(**options)
+        .fit(Ratings.from_arrays(users, items, values + 1000), test_size=0.2)
+        .summary
+    )
+    assert summary["test_rmse"] < 1.02 * summary["baseline_rmse"]
+
+
 def test_constraints_hold_in_the_trained_model():
     model = fpsgd(epochs=20, non_negative=True, l1=0.1, biases=False).fit(planted())
     factors = np.vstack([model.user_factors, model.item_factors])

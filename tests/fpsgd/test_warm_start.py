@@ -19,7 +19,7 @@ def test_nightly_warm_starts_keep_up_with_a_cold_one_in_fewer_epochs(loss, metri
         assert model.summary[f"test_{metric}"] == pytest.approx(
             cold.summary[f"test_{metric}"], rel=0.04 if loss == "squared" else 0.08
         )
-    assert len(model.history) <= 0.65 * len(cold.history)
+    assert len(model.history) <= 0.75 * len(cold.history)
 
 
 @pytest.mark.parametrize("first", [{}, {"epochs": 1}, {"regularization": 1.0}], ids=str)

@@ -132,3 +132,32 @@ def test_the_commands_take_tables(command, tmp_path):
     assert status == 0 and "2 new items" in out
     assert gpucf.load(model).recommend([1, 4], n=1, allow=[500, 501])[0].tolist() == [[501], [500]]
     assert command("train", ratings, *words, "--output", items)[0] != 0
+
+
+@pytest.mark.parametrize("options", [{"biases": False}, {"loss": "kl"}], ids=str)
+def test_validation_on_new_ids_does_not_stop_the_run(options):
+    rest, known = Ratings.from_arrays(*part()).split(0.2)
+    columns = zip(known.to_arrays(), part(is_new=True), strict=True)
+    validation = Ratings.from_arrays(*map(np.concatenate, columns))
+    model = gpucf.FPSGD(factors=FACTORS, **options)
+    scores = model.fit(rest, validation=validation, item_features=item_table()).evaluate(known)
+    assert scores["rmse"] < 0.7 * scores["baseline_rmse"]
+
+
+def test_a_user_with_features_alone_can_teach_a_new_item():
+    model = trained("fpsgd").update(Ratings.from_arrays([7, 7], [900, 901], [4, 2]))
+    assert model.predict(7, 900) > model.predict(7, 901)
+
+
+@each_algorithm
+def test_features_may_come_before_or_after_the_ratings(algorithm):
+    first = Ratings.from_arrays([1, 2000], [901, 905], [4, 4] if algorithm == "fpsgd" else None)
+    table, users = item_table([901, 905]), [1, 2, 3, 2000]
+    early = trained(algorithm).update(first, item_features=table)
+    late = trained(algorithm).update(first).update(item_features=table)
+    np.testing.assert_allclose(late.predict(users, 901), early.predict(users, 901), atol=1e-5)
+
+
+def test_a_table_of_the_other_side_is_refused():
+    with pytest.raises(DataError, match="--user-features"):
+        trained("als", items=user_table())

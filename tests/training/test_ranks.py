@@ -55,13 +55,13 @@ def test_two_ranks_train_on_emulated_gpus(algorithm, emulated, device, link):
     train, test = planted(users=150, items=60, density=0.4).split(0.1)
 
     def fit(comm):
-        model = small(algorithm, epochs=12, comm=comm, device=device).fit(train, test=test)
+        model = small(algorithm, epochs=18, comm=comm, device=device).fit(train, test=test)
         model.device = "cpu"
         return model
 
     with emulated():
         models = run_ranks(2, fit)
-    assert_as_good(models, small(algorithm, epochs=12).fit(train, test=test), test, 0.08)
+    assert_as_good(models, small(algorithm, epochs=18).fit(train, test=test), test, 0.08)
     second = "cuda:1" if link == "nccl" else "cuda:0"
     assert [model.summary["device"] for model in models] == ["cuda:0", second]
     assert models[0].summary["comm"] == link
