@@ -8,7 +8,7 @@ from gpucf.trained.model import Epoch
 
 DEPTH = 50  # of the lists that steer; longer ones have less noise
 HIGH_PENALTY = 0.05  # beyond it, poor lists are not for want of a penalty
-POOR = 0.9  # of popularity's score, which a high enough penalty always comes close to
+POOR, VERY_POOR = 0.9, 0.7  # of popularity's score, which a high enough penalty always comes close to
 
 
 class Schedule(NamedTuple):
@@ -39,14 +39,20 @@ class PenaltySearch:
             return self.schedule.first_share * self.guess
         last = self.history[-1]
         if self.is_far_off(last):
-            return min(last.train["penalty"] * self.schedule.leap, HIGH_PENALTY)
+            leaps = 2 if _standing(last) < VERY_POOR else 1
+            return min(last.train["penalty"] * self.schedule.leap**leaps, HIGH_PENALTY)
         return last.train["penalty"] * (self.schedule.growth if epoch > 2 else 1)
 
     @staticmethod
     def is_far_off(epoch: Epoch) -> bool:
-        ours, popular = (epoch.validation[name + ndcg_name(DEPTH)] for name in ("", "baseline_"))
-        return ours < POOR * popular and epoch.train["penalty"] < HIGH_PENALTY
+        return _standing(epoch) < POOR and epoch.train["penalty"] < HIGH_PENALTY
 
     def settled(self, best: Epoch) -> float:
         """The factors lag behind a penalty that rises."""
         return best.train["penalty"] / (self.schedule.growth if best.number > 2 else 1)
+
+
+def _standing(epoch: Epoch) -> float:
+    """The lists' score over popularity's."""
+    ours, popular = (epoch.validation[name + ndcg_name(DEPTH)] for name in ("", "baseline_"))
+    return ours / popular if popular else 1.0

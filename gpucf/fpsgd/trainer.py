@@ -278,13 +278,23 @@ class FactorTrainer:
         self._collect_items()
         state = State({}, {})
         for (name, side, positions), arrays in zip(self._sides(), state, strict=True):
-            arrays[f"{name}_factors"] = side.factors[:, : self.settings.rule.factors][positions]
+            arrays[f"{name}_factors"] = self._unshuffled(side.factors, positions)
             arrays[f"{name}_biases"] = side.terms[:, BIAS][positions]
         tables = {"pace": np.array(self._pace, np.float64)}
         if self._priors:
             tables |= self._priors.tables(self._own_rows())
         state.shared.update({name: self.job.backend.to_device(one) for name, one in tables.items()})
         return state
+
+    def _unshuffled(self, factors: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        backend, width = self.job.backend, self.settings.rule.factors
+        rows = backend.xp.empty((len(positions), width), np.float32)
+
+        def copy(run: slice) -> None:
+            rows[run] = factors.take(positions[run], axis=0)[:, :width]
+
+        backend.in_pieces(copy, len(rows))
+        return rows
 
     def restore(self, state: State) -> None:
         for (name, side, positions), arrays in zip(self._sides(), state, strict=True):

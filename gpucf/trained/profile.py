@@ -88,6 +88,7 @@ class DataProfile:
     liking: Liking | None = None  # a model of format 1 takes every rating as a click
     missing: tuple[float, ...] = ()  # the codes for "not rated" that were dropped
     wild_ranges: list[ValueRange] = field(default_factory=list)  # of the values that were clamped
+    recent_counts: np.ndarray | None = None  # int64: each item's among the latest ratings, if timed
     newcomers: dict[Side, Features] = field(default_factory=dict)  # had no training ratings
 
     def ids(self, side: Side) -> IdMap:

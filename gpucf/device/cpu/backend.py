@@ -69,4 +69,8 @@ class CpuBackend:
         return sparse.transposed_product(matrix, dense, weighted, self.threads)
 
     def in_pieces(self, work: Callable[[slice], Result], rows: int) -> list[Result]:
-        return run_tasks(work, slices(rows, CACHED_ROWS), self.threads)
+        pieces = slices(rows, CACHED_ROWS)
+        # A task takes many pieces, since handing one over costs as much as a short product.
+        tasks = (pieces[run] for run in slices(len(pieces), len(pieces) // (4 * self.threads) + 1))
+        done = run_tasks(lambda task: list(map(work, task)), tasks, self.threads)
+        return [result for results in done for result in results]
