@@ -31,7 +31,9 @@ class ModelOfValues(Model[Learnt], ValueOptions):
         log.info("%s Training the choice model.", job.data.liking)
         names = "choices trial", "choices"
         with job.driver.unrecorded(_show):
-            plan = Plan(ALSOptions(), replace(job, validation=None), names, BUDGET)
+            plan = Plan(
+                ALSOptions(half_life=self.half_life), replace(job, validation=None), names, BUDGET
+            )
             return cast(ChoiceParameters[Any], plan.fit().parameters)
 
 

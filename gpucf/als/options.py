@@ -5,10 +5,11 @@ from typing import ClassVar
 
 from gpucf.options.declare import number, option, whole
 from gpucf.options.training import MAX_FACTORS, SearchRange, TrainingOptions
+from gpucf.options.trend import TrendOptions
 
 
 @dataclass(kw_only=True, eq=False)
-class ALSOptions(TrainingOptions):
+class ALSOptions(TrainingOptions, TrendOptions):
     search_ranges: ClassVar = {
         "regularization": SearchRange(1 / 4, 4),
         "unclicked_weight": SearchRange(1 / 5, 5),

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from gpucf.als.confidence import Confidence
 from gpucf.als.exact import SPARE_ROWS, Systems, find_reasons, fit_rows
+from gpucf.als.trend import Trend
 from gpucf.als.weights import SideRule
 from gpucf.data.arrays import frozen
 from gpucf.data.matrix import RatingMatrix, ValueRange, balanced_cuts
@@ -53,23 +54,40 @@ class ALSParameters(ChoiceParameters[Vectors]):
     user_gram: np.ndarray  # float32 [factors, factors]
     item_gram: np.ndarray  # float32 [factors]: the factors are turned to make it diagonal
     mean_user: np.ndarray  # float32 [factors]
+    trend: Trend | None = None
 
     @property
     def target(self) -> Target:
         return CLICKS
 
     def predict(self, user_rows: np.ndarray, item_rows: np.ndarray, threads: int) -> np.ndarray:
-        return pair_products(self.users.factors, self.items.factors, user_rows, item_rows, threads)
+        sides = self.users.factors, self.items.factors
+        return self._trending(pair_products(*sides, user_rows, item_rows, threads), item_rows)
 
     def predict_unknown(
         self, baseline: Biases, user_rows: np.ndarray, item_rows: np.ndarray
     ) -> np.ndarray:
-        masses = self.items.masses
+        masses = self._trending(self.items.masses, slice(None))
         return masses[item_rows] / masses.max() * (item_rows >= 0)
 
     def bilinear(self, threads: int) -> Bilinear:
         biases = np.zeros_like(self.users.masses), np.zeros_like(self.items.masses)
-        return Bilinear(self.users.factors, self.items.factors, *biases, lambda scores: scores)
+        items = self._trending(self.items.factors, np.s_[:, None])
+        return Bilinear(self.users.factors, items, *biases, lambda scores: scores)
+
+    def _trending(self, scores: np.ndarray, items: Any) -> np.ndarray:
+        return scores * self.trend.gains[items] if self.trend else scores
+
+    def with_rows(self, side: Side, convert: Callable[[np.ndarray], np.ndarray]) -> Self:
+        moved = super().with_rows(side, convert)
+        return (
+            replace(moved, trend=self.trend.with_rows(convert))
+            if self.trend and side == "item"
+            else moved
+        )
+
+    def following(self, items: np.ndarray, times: np.ndarray, is_new: np.ndarray) -> Self:
+        return replace(self, trend=self.trend and self.trend.after(items, times, is_new))
 
     def codes(self, values: np.ndarray) -> np.ndarray:
         return self.confidence.codes(values)
@@ -123,7 +141,7 @@ class ALSParameters(ChoiceParameters[Vectors]):
             threads,
         )
         found[1][found[0] < 0] = np.nan
-        return found
+        return found[0], self._trending(found[1], listed[..., None])
 
     @cached_property
     def _typical_click(self) -> tuple[float, np.ndarray]:
@@ -162,6 +180,9 @@ class ALSParameters(ChoiceParameters[Vectors]):
         details = {name: getattr(self, name) for name in names}
         details["confidence"] = asdict(self.confidence)
         tables = {name: getattr(self, name) for name in TABLES}
+        if self.trend:
+            details["trend"], of_trend = self.trend.to_file()
+            tables |= of_trend
         return Stored(details, self.users.named("user"), self.items.named("item") | tables)
 
     @classmethod
@@ -174,6 +195,7 @@ class ALSParameters(ChoiceParameters[Vectors]):
             span=span,
             confidence=Confidence(**confidence | {"liking": Liking(**confidence["liking"])}),
             regularization=details["regularization"],
+            trend=Trend.from_file(details["trend"], stored.shared) if "trend" in details else None,
             searched_clicks=details.get("searched_clicks", 0.0),
             unclicked_weight=details["unclicked_weight"],
             user_rule=SideRule(*details["user_rule"]),

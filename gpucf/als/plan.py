@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -13,9 +14,12 @@ from gpucf.als.options import ALSOptions
 from gpucf.als.parameters import ALSParameters, Vectors, prior_shares
 from gpucf.als.search import DEPTH, FOR_CHEAP_SWEEPS, FOR_COSTLY_SWEEPS, PenaltySearch
 from gpucf.als.trainer import AlsTrainer, make_kernels
+from gpucf.als.trend import Trend
+from gpucf.als.trend_search import search_trend
 from gpucf.als.weights import SideRule, items_in_effect
 from gpucf.als.width import Budget, Size, choose_width
 from gpucf.errors import OptionError
+from gpucf.evaluation.evaluator import Lister
 from gpucf.lazy import cached_property
 from gpucf.threads import run_slices
 from gpucf.trained.parameters import CONFIDENCES
@@ -29,6 +33,7 @@ HELD_OUT = 128  # added to the code of a click in the slice
 MOST_GUESSED = 0.02  # a little more can take every factor but popularity's to 0
 MOST_SWEEPS, BLIND_SWEEPS, WARM_SWEEPS = 30, 8, 3
 MOST_GROWTH = 1.5  # of the clicks, since the penalty was searched
+UNLEARNING_SWEEPS = 2
 SAMPLE = 2000  # users whose lists steer
 CHEAP_WORK = 1e10  # of a sweep
 VANISHED, IDLE = 1e-6, 1e-3  # a factor's term of the Gram matrix; and that over the first one's
@@ -72,19 +77,20 @@ class Plan:
         if not isinstance(old, ALSParameters):
             return None
         is_given = self._options.epochs or self._options.regularization is not None
-        is_under_way = self._job.driver.resumed_run(
-            self._name
-        ) and not self._job.driver.resumed_run(self._trial_name)
-        if (
-            is_given
-            or is_under_way
-            or 1 / MOST_GROWTH < old.searched_clicks / self._clicks < MOST_GROWTH
-        ):
+        resumed = self._job.driver.resumed_run(self._name)  # perhaps of an earlier release
+        is_under_way = resumed and resumed.epochs[-1].limit == WARM_SWEEPS
+        is_in_range = 1 / MOST_GROWTH < old.searched_clicks / self._clicks < MOST_GROWTH
+        if is_given or is_under_way or is_in_range:
             return old
         log.info("ALS's penalty was not chosen for this many clicks, so it starts afresh.")
         return None
 
     def fit(self) -> Fitted:
+        parameters, sweeps = self._train()
+        with self._job.driver.stopwatch.section("evaluate"):
+            return Fitted(replace(parameters, trend=self._trend(parameters)), sweeps)
+
+    def _train(self) -> tuple[ALSParameters, int]:
         job, epochs, penalty = self._job, self._options.epochs, self._options.regularization
         if penalty is None and self._old:
             penalty = self._old.regularization
@@ -104,8 +110,34 @@ class Plan:
             best = search.settled(trial.kept) if penalty is None else penalty
             sweeps = self._schedule.last_sweeps
             outcome = self._run(self._name, job, lambda epoch: best, sweeps, trial.state)
-            return Fitted(self._parameters(outcome), trial.kept.number + sweeps)
-        return Fitted(self._parameters(outcome), outcome.kept.number)
+            return self._parameters(outcome), trial.kept.number + sweeps
+        return self._parameters(outcome), outcome.kept.number
+
+    def _trend(self, parameters: ALSParameters) -> Trend | None:
+        job, half_life = self._job, self._options.half_life
+        if half_life == "none" or job.cache is not None:  # `tune` judges on a random slice
+            return None
+        if not job.data.recency:
+            if half_life:
+                log.warning(
+                    "half_life (--half-life) has no effect: the data has no times that differ."
+                )
+            return None
+        vars(self).pop("_device", None)  # to free it
+        self._codes %= HELD_OUT
+
+        def unlearn(is_latest: np.ndarray) -> Callable[[np.ndarray], Lister]:
+            self._codes[is_latest] = 0
+            table, penalty = np.tile(CONFIDENCES, 2), parameters.regularization
+            trainer = AlsTrainer(
+                job, *self._device, table, self._factors, self._unclicked, lambda _: penalty
+            )
+            trainer.restore(_start_from(*map(parameters.vectors, SIDES)).map(job.backend.to_device))
+            for sweep in range(UNLEARNING_SWEEPS):
+                trainer.run_epoch(1 + sweep)
+            return trainer.lister
+
+        return search_trend(job, self._codes > 0, cast(float | None, half_life), unlearn)
 
     def _guessed_penalty(self) -> float:
         """Less for more clicks, for clicks on more items, and if unclicked cells weigh more."""
@@ -168,8 +200,8 @@ class Plan:
         for side, rows in zip(SIDES, self._old_rows, strict=True):
             vectors = self._old.rows(side).factors[rows]
             vectors[rows < 0] = 0
-            sides.append({"vectors": vectors, "scales": np.ones(len(rows), np.float32)})
-        return State(*sides)
+            sides.append(vectors)
+        return _start_from(*sides)
 
     def _parameters(self, outcome: Outcome) -> ALSParameters:
         shared, penalty = outcome.state.shared, outcome.kept.train["penalty"]
@@ -209,6 +241,10 @@ class Plan:
             user_gram=shared["user_gram"].astype(np.float32),
             item_gram=shared["item_gram"].astype(np.float32),
         )
+
+
+def _start_from(*sides: np.ndarray) -> State:
+    return State(*({"vectors": one, "scales": np.ones(len(one), np.float32)} for one in sides))
 
 
 def _check_not_crushed(gram: np.ndarray, penalty: float) -> None:

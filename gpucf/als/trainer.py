@@ -205,10 +205,12 @@ class AlsTrainer:
             side.vectors *= gains[:, None]
         self._user_gram = None
 
-    def lister(self) -> Lister:
+    def lister(self, gains: np.ndarray | None = None) -> Lister:
+        """The host's `gains` multiply each item's scores."""
         backend, users, items = self._job.backend, self._users, self._items
         biases = backend.zeros(items.scales.shape)
-        ranker = make_ranker(backend, items.vectors / items.scales[:, None], biases)
+        scales = items.scales if gains is None else items.scales / backend.to_device(gains)
+        ranker = make_ranker(backend, items.vectors / scales[:, None], biases)
 
         def top(rows: np.ndarray, n: int, allowed: np.ndarray, skipped: ItemLists) -> np.ndarray:
             rows = backend.to_device(rows)

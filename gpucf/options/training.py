@@ -15,6 +15,7 @@ from gpucf.options.declare import (
     whole,
 )
 from gpucf.options.running import RunOptions
+from gpucf.options.trend import TrendOptions
 
 MAX_FACTORS = 1024
 SEED = whole(0, 2**63 - 1)
@@ -53,7 +54,7 @@ class TrainingOptions(Options):
 
 
 @dataclass(kw_only=True, eq=False)
-class ValueOptions(TrainingOptions):
+class ValueOptions(TrainingOptions, TrendOptions):
     """Base of the options of an algorithm that predicts values."""
 
     choices: bool = option(

@@ -25,6 +25,7 @@ from gpucf.serving.new_ratings import (
 from gpucf.trained import seen
 from gpucf.trained.archive import Arrays, prefixed
 from gpucf.trained.feature_maps import newcomer_rows
+from gpucf.trained.latest_times import in_seconds, tomorrow
 from gpucf.trained.model import TrainedModel
 from gpucf.trained.profile import Pairs
 from gpucf.trained.seen import ItemLists, contains, pair_keys
@@ -71,7 +72,28 @@ def updated(old: TrainedModel, ratings: Ratings, threads: int) -> TrainedModel:
             folded=seen.merged(folded, old_users, new_items, held_out)[0] if new.split else None,
             update_log=given,
         )
-    return _with_summary(new, old, repeated, ~is_used)
+    return _with_summary(_following(new, old, ratings, pairs), old, repeated, ~is_used)
+
+
+def _following(
+    new: TrainedModel, old: TrainedModel, ratings: Ratings, pairs: Pairs
+) -> TrainedModel:
+    """Brings the trend up to date."""
+    if not (chooser := new.chooser):
+        return new
+    times = np.full(len(ratings), np.nan) if ratings.timestamps is None else ratings.timestamps
+    times = in_seconds(times)
+    times = np.where(times < tomorrow(), times, np.nan)
+    is_new = ~(old.trained_on(ratings) | brought_by_updates(old, ratings))
+    if old.seen is None:  # only its time can show that a click has come before
+        is_new = np.isnan(times)
+    is_click = chooser.codes(pairs.values) > 0
+    chooser = chooser.following(pairs.items[is_click], times[is_click], is_new[is_click])
+    return (
+        dataclasses.replace(new, choices=chooser)
+        if new.choices
+        else dataclasses.replace(new, parameters=chooser)
+    )
 
 
 def with_more_ids(old: TrainedModel, users: IdMap, items: IdMap) -> TrainedModel:

@@ -20,18 +20,23 @@ def latest_times(ratings: Ratings, comm: Team) -> list[float]:
     count = sum(gather_values(comm, len(ratings)))
     places = PLACES[max(DEEPEST_SHARE * count, PLACES[1]) >= PLACES]
     times = np.empty(0) if ratings.timestamps is None else ratings.timestamps
-    own, tomorrow = np.empty(0), time.time() + 86_400  # a later date is a slip or a placeholder
+    own = np.empty(0)
     for start in range(0, len(times), PIECE):
-        piece = _in_seconds(times[start : start + PIECE])
+        piece = in_seconds(times[start : start + PIECE])
         least = own[0] if len(own) == places[-1] else -np.inf
         own = _greatest(
-            np.concatenate([own, piece[(piece > least) & (piece < tomorrow)]]), places[-1]
+            np.concatenate([own, piece[(piece > least) & (piece < tomorrow())]]), places[-1]
         )
     latest = _greatest(np.concatenate(comm.allgather(own).wait()), places[-1])
     return latest[-places[places <= len(latest)]].tolist()
 
 
-def _in_seconds(times: np.ndarray) -> np.ndarray:
+def tomorrow() -> float:
+    """A later date is a slip or a placeholder."""
+    return time.time() + 86_400
+
+
+def in_seconds(times: np.ndarray) -> np.ndarray:
     """An export may change to milliseconds, or to a finer unit."""
     while (is_finer := (times > FINER_UNIT) & (times < np.inf)).any():
         times = np.where(is_finer, times / 1000, times)

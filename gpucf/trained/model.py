@@ -71,6 +71,8 @@ class TrainedModel(DataProfile):
         """With `convert` applied to every array that has a row for each id of `side`."""
         biases: Any = {f"{side}s": convert(self.baseline.of(side))}
         counts: Any = {f"{side}_counts": convert(self.counts(side))}
+        if side == "item" and self.recent_counts is not None:
+            counts["recent_counts"] = convert(self.recent_counts)
         return dataclasses.replace(
             self,
             baseline=dataclasses.replace(self.baseline, **biases),

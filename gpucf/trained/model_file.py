@@ -61,6 +61,8 @@ def to_file(model: TrainedModel) -> tuple[dict[str, Any], Arrays]:
         header["choices"] = {"algorithm": model.choices.algorithm, "details": choices.details}
         arrays |= prefixed("choices.users", choices.users)
         arrays |= prefixed("choices.shared", choices.shared)
+    if model.recent_counts is not None:
+        arrays["counts.recent"] = model.recent_counts
     if model.newcomers:
         header["features"], of_features = feature_maps.to_file(model)
         arrays |= of_features
@@ -101,6 +103,7 @@ def read_model(path: PathLike, seen: bool = True) -> TrainedModel:
         items=IdMap.from_arrays(under("item_ids", arrays)),
         user_counts=arrays["counts.users"],
         item_counts=arrays["counts.items"],
+        recent_counts=arrays.get("counts.recent"),
         span=span,
         baseline=Biases(**header["baseline"] | under("baseline", arrays)),
         wild_ranges=[ValueRange(*ends) for ends in header.get("wild_ranges", [])],

@@ -160,6 +160,13 @@ class ChoiceParameters(Parameters[RowsT]):
         """The confidence of each value, as a uint8 place in `CONFIDENCES`."""
 
     @abstractmethod
+    def following(self, items: np.ndarray, times: np.ndarray, is_new: np.ndarray) -> Self:
+        """With what is popular now brought up to date, by clicks on these rows.
+
+        `times` are seconds, or NaN. `is_new` flags the pairs that the model has not learnt before.
+        """
+
+    @abstractmethod
     def vectors(self, side: Side) -> np.ndarray:
         """float32 [rows, width], with the strongest columns first."""
 

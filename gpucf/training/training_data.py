@@ -14,6 +14,7 @@ from gpucf.trained.liking import Liking
 from gpucf.trained.profile import DataProfile
 from gpucf.trained.seen import ItemLists
 from gpucf.training.biases import fit_biases
+from gpucf.training.recency import Recency
 
 LARGEST_VALUE = 1e15  # leaves float32 room for squares
 
@@ -28,6 +29,7 @@ class TrainingData(DataProfile):
     count: int
     mean: float
     deviation: float
+    recency: Recency | None
 
     @property
     def seen(self) -> ItemLists:
@@ -58,7 +60,13 @@ def load_training_data(
             del matrix
             data = load_training_data(clamped, backend, comm, is_clamped=True)
             return replace(data, wild_ranges=wild_ranges)
+    recency, recent_counts = Recency.of(ratings, count, comm), None
+    if recency:
+        latest = ratings.matrix.columns[recency.latest(ratings, backend.threads)]
+        recent_counts = comm.allreduce(np.bincount(latest, minlength=len(item_counts))).wait()
     return TrainingData(
+        recency=recency,
+        recent_counts=recent_counts,
         users=ratings.users,
         items=ratings.items,
         user_counts=user_counts,

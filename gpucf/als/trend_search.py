@@ -1,0 +1,86 @@
+"""Chooses the trend on the latest training clicks, as a model that lacks them would list them."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from gpucf.als.trend import DAY, Trend
+from gpucf.evaluation.evaluator import Lister
+from gpucf.evaluation.metrics import ndcg_name
+from gpucf.threads import slices
+from gpucf.trained.latest_times import in_seconds
+from gpucf.trained.targets import CLICKS
+from gpucf.training.job import Job
+
+log = logging.getLogger("gpucf")
+HALF_LIVES = 1 / 400, 1 / 100, 1 / 25, 1 / 8  # of the time that the clicks span
+STRENGTHS = 0.5, 1.0, 1.4
+DEPTH, SAMPLE, GROUPS = 20, 3000, 10  # of a list; users who are ranked; groups of those
+LEAST_USERS = 50
+LEAST_GAIN, STANDARD_ERRORS = 0.05, 3
+PIECE = 1 << 21
+
+
+def count_trend(job: Job, is_click: np.ndarray, half_life: float, now: float) -> Trend:
+    """Collective. Of the flagged ratings, at no strength. One with no time counts as old."""
+    ratings, sums = job.data.ratings, np.zeros((2, len(job.data.item_counts)))
+    for run in slices(len(ratings), PIECE) if ratings.timestamps is not None else ():
+        assert ratings.timestamps is not None
+        items = ratings.matrix.columns[run][is_click[run]]
+        ages = np.maximum(now - in_seconds(ratings.timestamps[run][is_click[run]]), 0)
+        weights = np.nan_to_num(np.exp2(-ages / (half_life * DAY)))
+        sums += [np.bincount(items, one, sums.shape[1]) for one in (weights, None)]
+    return Trend(half_life, 0.0, now, *job.comm.allreduce(sums).wait())
+
+
+def search_trend(
+    job: Job,
+    is_click: np.ndarray,
+    half_life: float | None,
+    unlearn: Callable[[np.ndarray], Callable[[np.ndarray], Lister]],
+) -> Trend | None:
+    """Collective. None unless one clearly betters the lists, or a `half_life` is given.
+
+    `unlearn` makes a model without the flagged ratings, and gives its lister for any item gains.
+    """
+    recency, ratings = job.data.recency, job.data.ratings
+    assert recency
+    is_latest = recency.latest(ratings, job.threads)
+    is_earlier = is_click & ~is_latest
+    offsets, counts = ratings.matrix.offsets, job.data.user_counts
+    has_earlier = counts > 0
+    has_earlier[counts > 0] = np.logical_or.reduceat(is_earlier, offsets[:-1][counts > 0])
+    future = ratings.select(is_latest & is_click & has_earlier.repeat(counts), threads=job.threads)
+    span = (recency.now - recency.first) / DAY
+    half_lives = [half_life] if half_life else [span * share for share in HALF_LIVES]
+    chosen = half_life, STRENGTHS[1]
+
+    if job.total(int(np.count_nonzero(np.diff(future.matrix.offsets))))[0] >= LEAST_USERS:
+        lister_for, evaluator = unlearn(is_latest), job.evaluator(future, CLICKS)
+        evaluator.n, sample = DEPTH, evaluator.sample(SAMPLE)
+
+        def score(lister: Lister, users: np.ndarray = sample) -> float:
+            return evaluator.ranking([lister], users)[0].get(ndcg_name(DEPTH), 0.0)
+
+        def best(trends: list[Trend]) -> Trend:
+            return max(trends, key=lambda trend: score(lister_for(trend.gains)))
+
+        counted = [count_trend(job, is_earlier, days, recency.cut) for days in half_lives]
+        trend = best([replace(one, strength=STRENGTHS[1]) for one in counted])
+        trend = best([replace(trend, strength=strength) for strength in STRENGTHS])
+        listers = lister_for(trend.gains), lister_for(np.ones_like(trend.gains))
+        groups = [sample & (future.users.hashes() % GROUPS == group) for group in range(GROUPS)]
+        ours, plain = np.array([[score(lister, users) for users in groups] for lister in listers])
+        gain, error = np.mean(ours - plain), np.std(ours - plain, ddof=1) / GROUPS**0.5
+        is_clear = gain > max(LEAST_GAIN * plain.mean(), STANDARD_ERRORS * error)
+        log.info(
+            "On the latest clicks, NDCG at %d is %.4f with the best trend and %.4f with none.",
+            *(DEPTH, ours.mean(), plain.mean()),
+        )
+        chosen = trend.half_life if is_clear else half_life, trend.strength
+    if not chosen[0]:
+        return None
+    log.info("Lists follow a trend with a half-life of %.3g days, at a strength of %g.", *chosen)
+    return replace(count_trend(job, is_click, chosen[0], recency.now), strength=chosen[1])
