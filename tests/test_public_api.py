@@ -23,6 +23,7 @@ def test_public_functions_spell_out_their_keywords():
         inspect.getmembers(kind) for kind in (gpucf.FPSGD, gpucf.CoClustering, gpucf.Ratings)
     )
     public += [member for members in methods for name, member in members if name[0] != "_"]
+    public = [one for one in public if one is not gpucf.FPSGD.set_params]  # scikit-learn's form
     for function in filter(inspect.isroutine, public):
         kinds = {one.kind for one in inspect.signature(function).parameters.values()}
         assert inspect.Parameter.VAR_KEYWORD not in kinds, function

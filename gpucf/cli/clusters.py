@@ -4,8 +4,13 @@ import argparse
 from typing import Any
 
 import gpucf
-from gpucf.cli.output import add_output_flags, check_output
+from gpucf.cli.flags import add_flags
+from gpucf.cli.lists import ListFlags
+from gpucf.cli.output import add_output_flags
 from gpucf.errors import OptionError
+from gpucf.options.declare import declared
+from gpucf.options.reading import ReadOptions
+from gpucf.options.serving import DEFAULT_LENGTH
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,15 +18,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "table",
         nargs="?",
-        choices=("blocks", "users", "items"),
-        default="blocks",
-        help="each block's sizes and mean rating (the default), or each id's cluster",
+        choices=("blocks", "users", "items", "telling"),
+        help="each block's sizes and mean rating (the default), each id's cluster, or each user "
+        "cluster's most telling items (the default with --titles)",
+    )
+    parser.add_argument(
+        "-n", "--n", type=int, default=DEFAULT_LENGTH, help="telling items (default: %(default)s)"
+    )
+    parser.add_argument("--titles", metavar="FILE", help="name the telling items from this file")
+    parser.add_argument(
+        "--title-columns", metavar="ID,TITLE", help="its columns, by name or by position from 1"
     )
     add_output_flags(parser)
+    add_flags(parser, ReadOptions, skip={f.name for f in declared(ReadOptions)} - {"encoding"})
+    parser.set_defaults(allow=None, deny=None)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    check_output(arguments.output, arguments.model)
+    flags, name = ListFlags(arguments), arguments.table
+    name = name or ("telling" if arguments.titles else "blocks")
+    if arguments.titles and name != "telling":
+        raise OptionError(
+            f"--titles names each user cluster's telling items, and does not go with {name}. "
+            "Leave one of them out."
+        )
 
     model = gpucf.load(arguments.model, seen=False)
     if not isinstance(model, gpucf.CoClustering):
@@ -29,8 +49,12 @@ def run(arguments: argparse.Namespace) -> None:
             f"{arguments.model} is a model of {model.algorithm}, which has no clusters. "
             "Train one with --algorithm coclustering."
         )
-    table = _blocks(model) if arguments.table == "blocks" else _labels(model, arguments.table)
-    gpucf.write_table([table], arguments.output, verbatim=arguments.verbatim)
+    if name == "telling":
+        titles = flags.keywords(model, "item").get("titles")
+        table = model.telling_items(flags.n, titles=titles)
+    else:
+        table = _blocks(model) if name == "blocks" else _labels(model, name)
+    flags.write([table], None)
 
 
 def _blocks(model: "gpucf.CoClustering") -> dict[str, Any]:

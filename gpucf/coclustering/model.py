@@ -1,7 +1,7 @@
 """Bregman co-clustering."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,9 +10,12 @@ from gpucf.coclustering.cuda.self_check import coclustering_check
 from gpucf.coclustering.options import CoClusteringOptions
 from gpucf.coclustering.parameters import CoClusteringParameters
 from gpucf.coclustering.plan import fit_coclustering
+from gpucf.coclustering.telling import telling_lists
 from gpucf.data.columns import IdColumn
 from gpucf.device.cuda.self_check import SelfCheck
+from gpucf.options.serving import DEFAULT_LENGTH, LENGTH
 from gpucf.serving.id_arguments import given_ids
+from gpucf.serving.streams import Titles, _Table
 from gpucf.trained.profile import Side
 from gpucf.training.job import Fitted, Job
 
@@ -76,6 +79,19 @@ class CoClustering(ModelOfValues[CoClusteringParameters], CoClusteringOptions):
     def block_means(self) -> np.ndarray:
         """Each block's mean training rating, unshrunk; for an empty one, the mean of all."""
         return self.parameters.block_means
+
+    def telling_items(self, n: int = DEFAULT_LENGTH, *, titles: Titles = None) -> Any:
+        """Up to `n` items that each user cluster likes and chooses more than other users do.
+
+        An Arrow table of user_cluster, item, score, rank and, with `titles`, title.
+        """
+        import pyarrow as pa
+
+        model = self.trained
+        items = cast(CoClusteringParameters, model.parameters).items
+        lists = telling_lists(items, model.baseline.noise, LENGTH.check("n", n))
+        clusters, table = np.arange(items.sums.shape[2]), _Table(model.items, titles)
+        return pa.Table.from_batches(table.batches(("user_cluster", "item"), clusters, lists))
 
     def _labels(self, side: Side, ids: IdColumn | None) -> np.ndarray:
         model = self.trained

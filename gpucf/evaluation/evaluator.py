@@ -11,10 +11,10 @@ from gpucf.data.ratings import Ratings
 from gpucf.device.cpu.backend import CpuBackend
 from gpucf.device.protocol import Backend
 from gpucf.evaluation.metrics import (
+    RECENT,
     Scores,
     metric_sums,
     metric_values,
-    ndcg_name,
     popular_items,
     ranking_names,
     ranking_sums,
@@ -79,15 +79,24 @@ class Evaluator:
     def score(self, snapshot: Snapshot) -> tuple[Scores, Scores]:
         """A trained model's own metrics, with the one that decides first; and the baseline's."""
         if self.target.is_ranking:
-            ours, popular = self.ranking([self.lister(snapshot), self.popular], self.activity > 0)
+            ours, popular = self.beside_baselines(snapshot, self.activity > 0)
             return ndcg_first(ours), ndcg_first(popular)
         both = self.errors(self.predictions(snapshot)), self.errors(self.baseline_predictions)
         if snapshot.model.choices:
-            lists = self.ranking([self.lister(snapshot), self.popular], self.sample(MOST_SAMPLE))
-            name = ndcg_name(self.n)
+            lists = self.beside_baselines(snapshot, self.sample(MOST_SAMPLE))
             for errors, ranking in zip(both, lists, strict=True):
-                errors.update({name: ranking[name]} if ranking else {})
+                errors.update({name: ranking[name] for name in ranking if "ndcg" in name})
         return both
+
+    def beside_baselines(self, snapshot: Snapshot, group: np.ndarray) -> tuple[Scores, Scores]:
+        """All ranking metrics of the model; and popularity's, with recent popularity's if known."""
+        listers = [self.lister(snapshot), self.popular]
+        if (recent := self.profile.recent_counts) is not None:
+            counts = self.profile.item_counts  # they break the ties
+            order = recent * (counts.max() + 1) + counts
+            listers.append(lambda _, *rest: popular_items(order, *rest))
+        ours, popular, *more = self.ranking(listers, group, full=True)
+        return ours, popular | {RECENT + name: one[name] for one in more for name in one}
 
     def predictions(self, snapshot: Snapshot) -> np.ndarray:
         pairs = self.pairs
@@ -176,26 +185,37 @@ class Evaluator:
         """The baseline's `Lister`."""
         return popular_items(self.profile.item_counts, n, allowed, skipped)
 
-    def ranking(self, listers: list[Lister], group: np.ndarray) -> list[Scores]:
-        """Each lister's means over the users whom `group` flags and who have a relevant rating."""
+    def ranking(self, listers: list[Lister], group: np.ndarray, full: bool = False) -> list[Scores]:
+        """Each lister's means over the users whom `group` flags and who have a relevant rating.
+
+        `full` adds the metrics that an epoch can do without: hit rate, MAP, MRR and coverage.
+        """
         assert self.seen is not None
         users, allowed = (
             np.flatnonzero(group & (self.wanted > 0)),
             self.profile.evidence("item") > 0,
         )
-        length, names = min(self.n, int(np.count_nonzero(allowed))), ranking_names(self.n)
+        catalogue = int(np.count_nonzero(allowed))
+        length, names = min(self.n, catalogue), ranking_names(self.n, full)
         sums = np.zeros((len(listers), len(names) + 1))
+        # The last column takes the -1 of a short list.
+        listed = np.zeros((len(listers), len(allowed) + 1 if full else 0), np.float32)
         costs = seen.lengths(self.seen, self._user_rows[users]) + RESULT_COST * length
         for run in seen.batches(costs) if len(users) else ():
             own, rows = users[run], self._user_rows[users[run]]
             hits, reopened = (lists.take(own) for lists in self._hits_and_reopened)
             skipped = seen.without(self.seen.take(rows), reopened)
-            for total, lister in zip(sums, listers, strict=True):
-                total += ranking_sums(
-                    lister(rows, length, allowed, skipped), hits, self.wanted[own]
-                )
-        sums[:, 0] *= length / self.n  # a list that ends early has missed in its other places
-        return [self._means(names, total) for total in sums]
+            for total, flags, lister in zip(sums, listed, listers, strict=True):
+                top = lister(rows, length, allowed, skipped)
+                total += ranking_sums(top, hits, self.wanted[own], self.n, full)
+                if full:
+                    flags[top] = 1
+        means = [self._means(names, total) for total in sums]
+        if full and means[0]:  # an item counts once, however many batches or ranks list it
+            for scores, flags in zip(means, listed, strict=True):
+                covered = int(np.count_nonzero(self.comm.allreduce(flags).wait()[:-1]))
+                scores[f"coverage_at_{self.n}"] = covered / catalogue
+        return means
 
     @cached_property
     def _hits_and_reopened(self) -> list[ItemLists]:
@@ -217,4 +237,4 @@ class Evaluator:
 
 def ndcg_first(ranking: Scores) -> Scores:
     """It is the least noisy of the ranking metrics, and so the one that decides."""
-    return dict(reversed(ranking.items()))
+    return dict(sorted(ranking.items(), key=lambda score: not score[0].startswith("ndcg")))

@@ -12,6 +12,9 @@ from gpucf.trained.seen import ItemLists, contains, pair_keys
 Scores = dict[str, float]  # metrics by name; the first one decides when to stop
 TINY = 1e-7  # keeps a logarithm finite
 HOST_PIECE = 1 << 16  # pairs; keeps the temporary arrays small
+RANKING_METRICS = ("precision", "recall", "ndcg")  # all that an epoch is scored by
+MORE_RANKING_METRICS = ("hit_rate", "map", "mrr")
+RECENT = "recent_"  # before a metric's name, among the baselines' scores
 GROUPS = 20  # of users or pairs, whose spread shows what chance does
 
 
@@ -95,27 +98,39 @@ def ndcg_name(n: int) -> str:
     return f"ndcg_at_{n}"
 
 
-def ranking_names(n: int) -> tuple[str, ...]:
-    return f"precision_at_{n}", f"recall_at_{n}", ndcg_name(n)
+def ranking_names(n: int, full: bool = False) -> tuple[str, ...]:
+    names = RANKING_METRICS + MORE_RANKING_METRICS if full else RANKING_METRICS
+    return tuple(f"{name}_at_{n}" for name in names)
 
 
 def ranking_sums(
-    top: np.ndarray, relevant: ItemLists, totals: np.ndarray | None = None
+    top: np.ndarray,
+    relevant: ItemLists,
+    totals: np.ndarray | None = None,
+    n: int | None = None,
+    full: bool = False,
 ) -> np.ndarray:
-    """Each metric's sum over the users with a relevant item, then the count of those users.
+    """The sum of each of `ranking_names` over the users with a relevant item, then their count.
 
-    These add across pieces and ranks, and `metric_values` turns them into means. `top`
-    is [users, n], as `Ranker.top` gives it. `totals` counts each user's relevant items, where
-    some have no row and so cannot be in `relevant`.
+    These add across pieces and ranks, and `metric_values` turns them into means. `top` is
+    [users, length], as `Ranker.top` gives it; if that is less than `n`, the other places are
+    misses. `totals` counts each user's relevant items, where some have no row and so cannot be
+    in `relevant`.
     """
-    users, n = top.shape
+    (users, length), n = top.shape, n or top.shape[1]
     totals = np.diff(relevant.offsets) if totals is None else totals
     hits = contains(relevant.keys(), pair_keys(np.arange(users)[:, None], top))
     hits, totals = hits[totals > 0], totals[totals > 0]
-    gains = 1 / np.log2(np.arange(n) + 2)
-    found, ideal = hits.sum(axis=1), gains.cumsum()[np.minimum(totals, n) - 1]
-    ndcg = (hits * gains).sum(axis=1) / ideal
-    return np.array([found.sum() / n, (found / totals).sum(), ndcg.sum(), len(totals)])
+    found, possible = hits.sum(axis=1), np.minimum(totals, n)
+    places = np.arange(1, possible.max(initial=length) + 1)
+    gains = 1 / np.log2(places + 1)
+    ndcg = (hits * gains[:length]).sum(axis=1) / gains.cumsum()[possible - 1]
+    sums = [found.sum() / n, (found / totals).sum(), ndcg.sum()]
+    if full:
+        reciprocals = hits / places[:length]
+        average_precision = (reciprocals * hits.cumsum(axis=1)).sum(axis=1) / possible
+        sums += [np.count_nonzero(found), average_precision.sum(), reciprocals.max(axis=1).sum()]
+    return np.array([*sums, len(totals)])
 
 
 def popular_items(

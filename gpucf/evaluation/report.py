@@ -7,7 +7,8 @@ from typing import Any
 
 from gpucf.data.ratings import Ratings
 from gpucf.errors import DataError, SetupError
-from gpucf.evaluation.scores import BASELINES, as_table, as_text, by_activity, evaluate
+from gpucf.evaluation.scores import as_table, as_text, by_activity, evaluate, from_summary, legend
+from gpucf.evaluation.verdict import verdict
 from gpucf.io.outputs import PathLike, replacing
 from gpucf.options.serving import EvaluationOptions
 from gpucf.serving.new_ratings import without_missing
@@ -32,7 +33,20 @@ tr:nth-child(even) { background: #f3f5f8 }
 </style>"""
 
 
-def page(snapshot: Snapshot, ratings: Ratings | None, output: PathLike | None, title: str) -> str:
+class Report(str):
+    """The page's text, which a notebook shows as a page."""
+
+    def _repr_html_(self) -> str:
+        # In a frame, so that the page's styles and its security policy stay off the notebook.
+        return (
+            f'<iframe title="gpucf report" sandbox srcdoc="{escape(self)}" '
+            'style="width: 100%; height: 40rem; border: 0; resize: vertical"></iframe>'
+        )
+
+
+def page(
+    snapshot: Snapshot, ratings: Ratings | None, output: PathLike | None, title: str
+) -> Report:
     if importlib.util.find_spec("matplotlib") is None:
         raise SetupError("The report needs matplotlib. Run: pip install 'gpucf[report]'")
     heading = escape(f"gpucf report: {title or snapshot.model.parameters.algorithm}")
@@ -42,13 +56,22 @@ def page(snapshot: Snapshot, ratings: Ratings | None, output: PathLike | None, t
     if output is not None:
         with replacing(output) as file:
             file.write(text.encode("ascii"))
-    return text
+    return Report(text)
 
 
 def _sections(snapshot: Snapshot, ratings: Ratings | None) -> Iterator[str]:
     from gpucf.evaluation import report_charts as charts
 
     model, summary = snapshot.model, snapshot.model.summary
+    if ratings is None:
+        scores = from_summary(summary)
+    else:
+        ratings = _held_out(snapshot, ratings)
+        scores = evaluate(snapshot, ratings, EvaluationOptions())
+    headline, *findings = verdict(model, scores, from_training=ratings is None)
+    yield f"<p><strong>{escape(headline)}</strong></p>"
+    yield from map(_text, findings)
+
     facts = [name for name in FACTS if name in summary]
     yield _table(
         [["algorithm", *facts], [model.parameters.algorithm, *(summary[name] for name in facts)]]
@@ -58,25 +81,17 @@ def _sections(snapshot: Snapshot, ratings: Ratings | None) -> Iterator[str]:
         yield _text(f"Since training, update has folded in {total:,} more ratings.")
 
     yield "<h2>Held-out scores</h2>"
+    yield _table(as_table(scores)) + _text(legend(scores)) if scores else _text("There are none.")
     if ratings is None:
-        tested = [name.removeprefix("test_") for name in summary if name.startswith("test_")]
-        rows = [[name, summary[f"test_{name}"], summary.get(f"baseline_{name}")] for name in tested]
-        yield _table([["", "model", "baseline"], *rows]) if rows else ""
-        yield _text(f"As measured in training. {BASELINES}") if rows else ""
         yield "<h2>Error by user activity</h2>"
         yield _text("This needs held-out ratings: gpucf report MODEL RATINGS.")
     else:
-        ratings = _held_out(snapshot, ratings)
-        yield _table(as_table(evaluate(snapshot, ratings, EvaluationOptions())))
-        yield _text(BASELINES)
-        if model.seen is None and model.split is None:
-            yield _text("The model does not list its training pairs, so none could be left out.")
         groups = by_activity(snapshot, ratings)
         size, metric, *_ = next(iter(groups.values()))
         yield "<h2>Error by user activity</h2>"
         yield _image(charts.by_activity(groups, metric), f"{metric} by user activity")
         names = size, metric, f"baseline_{metric}"
-        rows = [[span, *(scores[name] for name in names)] for span, scores in groups.items()]
+        rows = [[span, *(one[name] for name in names)] for span, one in groups.items()]
         yield _table([["user's training ratings", size, metric, "baseline"], *rows])
 
     if model.history:

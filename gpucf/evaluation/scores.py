@@ -9,14 +9,14 @@ import numpy as np
 from gpucf.data.ratings import Ratings
 from gpucf.errors import DataError
 from gpucf.evaluation.evaluator import Evaluator
-from gpucf.evaluation.metrics import Scores
+from gpucf.evaluation.metrics import RECENT, Scores
 from gpucf.options.serving import EvaluationOptions
 from gpucf.serving.new_ratings import check_kind, checked_pairs, without_missing
 from gpucf.serving.snapshot import Snapshot
 
 log = logging.getLogger("gpucf")
 Evaluation = dict[str, Any]
-BASELINES = "The baseline is biases alone for errors, and popularity for lists."
+BASELINE = "baseline_"
 ACTIVITY_STEPS = (0, 1, 5, 10, 20, 50, 100, 200, 500, 1000)
 
 
@@ -80,12 +80,12 @@ def _errors(evaluator: Evaluator, snapshot: Snapshot, parts: list[np.ndarray]) -
 
 def _ranking(evaluator: Evaluator, snapshot: Snapshot, group: np.ndarray) -> Evaluation:
     users = int(np.count_nonzero(evaluator.wanted[group]))
-    both = evaluator.ranking([evaluator.lister(snapshot), evaluator.popular], group)
+    both = evaluator.beside_baselines(snapshot, group)
     return {"ranked_users": users} | _beside(*both) if users else {}
 
 
 def _beside(ours: Scores, baseline: Scores) -> Evaluation:
-    return ours | {f"baseline_{name}": value for name, value in baseline.items()}
+    return ours | {BASELINE + name: value for name, value in baseline.items()}
 
 
 def format_scores(scores: Evaluation) -> str:
@@ -94,21 +94,37 @@ def format_scores(scores: Evaluation) -> str:
         f"{name:<18}" + "".join(f"{cell:>12}" for cell in cells)
         for name, *cells in as_table(scores)
     )
-    return "\n".join([*map(str.rstrip, lines), BASELINES])
+    return "\n".join([*map(str.rstrip, lines), legend(scores)])
+
+
+def legend(scores: Evaluation) -> str:
+    words = "The baseline is biases alone for errors, and popularity for lists."
+    if _under(BASELINE + RECENT, scores):
+        words += " Recent is popularity among the latest training ratings."
+    return words
+
+
+def _under(prefix: str, scores: Evaluation) -> Scores:
+    return {name.removeprefix(prefix): v for name, v in scores.items() if name.startswith(prefix)}
+
+
+def from_summary(summary: dict[str, Any]) -> Evaluation:
+    """What training measured on its test ratings, under the names that `evaluate` gives."""
+    baseline = _under(BASELINE, summary)
+    ours = {name: value for name, value in _under("test_", summary).items() if name in baseline}
+    return _beside(ours, baseline)
 
 
 def as_table(scores: Evaluation) -> list[list[str]]:
     """A heading, then a row of text for each figure."""
-    prefix = "baseline_"
-    baseline = {
-        name.removeprefix(prefix): v for name, v in scores.items() if name.startswith(prefix)
-    }
-    columns = {"model": scores, "baseline": baseline}
+    columns = {"model": scores, "baseline": _under(BASELINE, scores)}
+    if recent := _under(BASELINE + RECENT, scores):
+        columns["recent"] = recent
     if scores.get("unknown", {}).get("pairs"):
         columns |= {part: scores[part] for part in ("known", "unknown")}
     columns |= {part: scores[part] for part in ("untrained", "spread") if part in scores}
     names = [
-        n for n, v in scores.items() if isinstance(v, int | float) and not n.startswith(prefix)
+        n for n, v in scores.items() if isinstance(v, int | float) and not n.startswith(BASELINE)
     ]
     rows = ([name, *(as_text(column.get(name)) for column in columns.values())] for name in names)
     return [["", *columns], *rows]

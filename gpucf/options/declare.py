@@ -7,7 +7,7 @@ import dataclasses
 import math
 import numbers
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 from gpucf.errors import OptionError
 
@@ -94,3 +94,26 @@ class Options:
         if field and "rule" in field.metadata and not (value is None and field.default is None):
             value = field.metadata["rule"].check(name, value)
         super().__setattr__(name, value)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's keywords and their values. scikit-learn's `deep` has no effect."""
+        return {one.name: getattr(self, one.name) for one in dataclasses.fields(self) if one.init}
+
+    def set_params(self, **options: Any) -> Self:
+        """Set all of these options or, if one is refused, none. What was learnt stays."""
+        names = self.get_params()
+        for name in options:
+            if name not in names:
+                raise OptionError(
+                    f"{name} is not an option of {type(self).__name__}. "
+                    f"Choose from {', '.join(sorted(names))}."
+                )
+        checked = dataclasses.replace(self, **options)
+        for name in options:
+            setattr(self, name, getattr(checked, name))
+        return self
+
+    def __sklearn_clone__(self) -> Self:
+        """Untrained, with the same options. A deep copy, the default, fails on a communicator."""
+        options = self.get_params().items()
+        return type(self)(**{n: v.copy() if isinstance(v, dict) else v for n, v in options})

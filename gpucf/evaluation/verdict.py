@@ -1,0 +1,88 @@
+"""What a model's held-out scores come to, in plain words."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gpucf.evaluation.metrics import RECENT, badness, ndcg_name
+from gpucf.evaluation.scores import BASELINE, Evaluation
+from gpucf.options.serving import DEFAULT_LENGTH
+from gpucf.trained.model import TrainedModel
+
+# Shares of the baseline's score within which a model only ties it. NDCG is far the noisier.
+LISTS_TIE, ERRORS_TIE = 0.05, 0.005
+FEW = {"ranked_users": 200, "pairs": 1000}
+BETTER, TIED, WORSE = "better than", "about as good as", "worse than"
+
+
+class _Comparison(NamedTuple):
+    subject: str
+    rival: str
+    metric: str
+    ours: float
+    theirs: float
+    tie: float
+
+    @property
+    def outcome(self) -> str:
+        gain = badness(self.metric, self.theirs) - badness(self.metric, self.ours)
+        if abs(gain) <= self.tie * abs(self.theirs):
+            return TIED
+        return BETTER if gain > 0 else WORSE
+
+    def __str__(self) -> str:
+        change = f" ({self.ours / self.theirs - 1:+.1%})" if self.theirs else ""
+        return (
+            f"Its {self.subject} are {self.outcome} those of {self.rival}: "
+            f"{self.metric} is {self.ours:.4f} against {self.theirs:.4f}{change}."
+        )
+
+
+def verdict(model: TrainedModel, scores: Evaluation, from_training: bool) -> list[str]:
+    """A headline, a sentence for each baseline, and then any reasons for doubt."""
+    if not (comparisons := list(_comparisons(model, scores))):
+        return [
+            "There are no held-out scores, so nothing here says how good this model is.",
+            "Train with --test-size, or give held-out ratings: gpucf report MODEL RATINGS.",
+        ]
+    doubts = _doubts(model, scores, from_training)
+    return [_headline(comparisons), *map(str, comparisons), *doubts]
+
+
+def _comparisons(model: TrainedModel, scores: Evaluation) -> Iterator[_Comparison]:
+    ndcg = ndcg_name(DEFAULT_LENGTH)
+    rivals = [
+        ("lists", "popularity", ndcg, BASELINE, LISTS_TIE),
+        ("lists", "recent popularity", ndcg, BASELINE + RECENT, LISTS_TIE),
+    ]
+    for error in model.target.metrics[:1]:
+        rivals.append(("predictions", "biases alone", error, BASELINE, ERRORS_TIE))
+    for subject, rival, metric, prefix, tie in rivals:
+        if prefix + metric in scores:
+            yield _Comparison(subject, rival, metric, scores[metric], scores[prefix + metric], tie)
+
+
+def _headline(comparisons: list[_Comparison]) -> str:
+    """The bad news comes first."""
+    clauses = [
+        f"{verb} {' and '.join(rivals)}"
+        for outcome, verb in ((WORSE, "loses to"), (TIED, "only ties"), (BETTER, "beats"))
+        if (rivals := [one.rival for one in comparisons if one.outcome == outcome])
+    ]
+    return f"This model {'; it '.join(clauses)}."
+
+
+def _doubts(model: TrainedModel, scores: Evaluation, from_training: bool) -> Iterator[str]:
+    if ndcg_name(DEFAULT_LENGTH) not in scores:
+        yield "Its lists were not scored."
+    for name, least in FEW.items():
+        if scores.get(name, least) < least:
+            count = f"{name.replace('_', ' ')} ({scores[name]:,})"
+            yield f"With so few {count}, chance could change this verdict."
+    if from_training:
+        later = ", before the model was updated" if model.summary.get("updates") else ""
+        yield f"These scores were measured in training{later}."
+    elif model.seen is None and model.split is None:
+        yield (
+            "The model does not list its training pairs, so none could be left out. "
+            "Any among these ratings flatter it."
+        )
