@@ -83,15 +83,13 @@ class CoClustering(ModelOfValues[CoClusteringParameters], CoClusteringOptions):
     def telling_items(self, n: int = DEFAULT_LENGTH, *, titles: Titles = None) -> Any:
         """Up to `n` items that each user cluster likes and chooses more than other users do.
 
-        An Arrow table of user_cluster, item, score, rank and, with `titles`, title.
+        An Arrow batch of user_cluster, item, score, rank and, with `titles`, title.
         """
-        import pyarrow as pa
-
         model = self.trained
         items = cast(CoClusteringParameters, model.parameters).items
         lists = telling_lists(items, model.baseline.noise, LENGTH.check("n", n))
-        clusters, table = np.arange(items.sums.shape[2]), _Table(model.items, titles)
-        return pa.Table.from_batches(table.batches(("user_cluster", "item"), clusters, lists))
+        clusters, table = np.arange(len(lists.rows)), _Table(model.items, titles)
+        return next(table.batches(("user_cluster", "item"), clusters, iter([(slice(None), lists)])))
 
     def _labels(self, side: Side, ids: IdColumn | None) -> np.ndarray:
         model = self.trained

@@ -1,7 +1,5 @@
 """The items that set each user cluster apart from the other users."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from gpucf.coclustering.tables import ClusterRows
@@ -13,7 +11,7 @@ CHOICE_WEIGHT = 0.5
 LEAST_SCORE = 0.01  # below it lies rounding, as when one cluster holds every user
 
 
-def telling_lists(items: ClusterRows, noise: float, n: int) -> Iterator[tuple[slice, Lists]]:
+def telling_lists(items: ClusterRows, noise: float, n: int) -> Lists:
     """Each user cluster's list. A score adds two surprises, in standard deviations:
 
         liking = (sum of the cluster's ratings of the item - expected) / (noise * sqrt(count + 3))
@@ -26,6 +24,8 @@ def telling_lists(items: ClusterRows, noise: float, n: int) -> Iterator[tuple[sl
     item_weights = weights.sum(axis=1, dtype=np.float64)
     per_weight = 1 / np.where(item_weights > 0, item_weights, np.inf)
     item_means = totals.sum(axis=1, dtype=np.float64) * per_weight
+    shape = totals.shape[1], min(n, len(totals))
+    lists = Lists(np.full(shape, -1), np.full(shape, np.nan, np.float32))
     for cluster, (total, weight) in enumerate(zip(totals.T, weights.T, strict=True)):
         # Under I-divergence a weight is a sum of baselines, and only stands for a count.
         counts = items.summed * weight * per_weight
@@ -37,4 +37,5 @@ def telling_lists(items: ClusterRows, noise: float, n: int) -> Iterator[tuple[sl
         scores = (liking + CHOICE_WEIGHT * choice).astype(np.float32)
         rows = np.flatnonzero((counts > 0) & (scores > LEAST_SCORE))
         rows = rows[np.argsort(-scores[rows], kind="stable")[:n]]
-        yield slice(cluster, cluster + 1), Lists(rows[None], scores[rows][None])
+        lists.rows[cluster, : len(rows)], lists.scores[cluster, : len(rows)] = rows, scores[rows]
+    return lists

@@ -78,6 +78,11 @@ def _doubts(model: TrainedModel, scores: Evaluation, from_training: bool) -> Ite
         if scores.get(name, least) < least:
             count = f"{name.replace('_', ' ')} ({scores[name]:,})"
             yield f"With so few {count}, chance could change this verdict."
+    if from_training and model.split and model.recent_counts is not None:
+        yield (
+            "The test ratings were drawn at random, which can flatter the lists. To see how they "
+            "do on the future, train with --split time."
+        )
     if from_training:
         later = ", before the model was updated" if model.summary.get("updates") else ""
         yield f"These scores were measured in training{later}."

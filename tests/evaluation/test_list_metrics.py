@@ -22,6 +22,10 @@ def changed(model, **fields):
     return type(model).from_trained(replace(model.trained, **fields), Origin(), "cpu", None)
 
 
+def with_recent(kind):
+    return changed(trained(kind), recent_counts=RECENT[: len(trained(kind).item_ids)])
+
+
 def by_user(ratings):
     items = {}
     for user, item in zip(*ratings.to_arrays()[:2], strict=True):
@@ -53,7 +57,7 @@ def by_loops(goodness, train, test, n):
 @pytest.mark.parametrize("n", [1, 10, 500])
 def test_metrics_and_baselines_agree_with_plain_loops(n, monkeypatch):
     monkeypatch.setattr("gpucf.trained.seen.BATCH_ENTRIES", 3000)
-    model, (train, test) = changed(trained(), recent_counts=RECENT), ratings_of().split(0.2)
+    model, (train, test) = with_recent("fpsgd"), ratings_of().split(0.2)
     users, items, values = test.to_arrays()
     unknown = np.arange(1000, 1200)  # one user wants more items than the catalogue has
     test = gpucf.Ratings.from_arrays(
@@ -71,7 +75,7 @@ def test_metrics_and_baselines_agree_with_plain_loops(n, monkeypatch):
 
 
 def test_ranks_give_the_scores_of_one_process_even_if_one_has_no_users():
-    model, test = changed(trained("als"), recent_counts=RECENT).trained, held_out("als")
+    model, test = with_recent("als").trained, held_out("als")
     test = test.select(test.user_rows() < 12)  # so that no rank's lists cover the catalogue
 
     def score(ratings, **team):
@@ -87,7 +91,7 @@ def test_ranks_give_the_scores_of_one_process_even_if_one_has_no_users():
 
 
 def test_a_model_of_values_is_decided_by_its_error_and_adds_only_ndcg():
-    snapshot = Snapshot(changed(trained(), recent_counts=RECENT).trained, "cpu", 1)
+    snapshot = Snapshot(with_recent("fpsgd").trained, "cpu", 1)
     ours, baselines = Evaluator.of_model(snapshot, held_out()).score(snapshot)
     assert list(ours) == ["rmse", "mae", "ndcg_at_10"]
     assert list(baselines) == [*ours, "recent_ndcg_at_10"]
@@ -102,7 +106,7 @@ def test_epochs_pay_only_for_the_basic_metrics():
 
 
 def test_the_table_has_a_recent_column_only_with_times():
-    scores = changed(trained(), recent_counts=RECENT).evaluate(held_out())
+    scores = with_recent("fpsgd").evaluate(held_out())
     lines = [line.split() for line in gpucf.format_scores(scores).splitlines()]
     figures = (scores[f"{prefix}mrr_at_10"] for prefix in ("", "baseline_", "baseline_recent_"))
     assert lines[0] == ["model", "baseline", "recent"]

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from gpucf.evaluation.verdict import verdict
-from tests.evaluation.test_list_metrics import RECENT, changed
+from tests.evaluation.test_list_metrics import changed, with_recent
 from tests.trained_models import held_out, trained
 
 
@@ -35,7 +35,7 @@ def test_the_verdict_is_honest(ndcg, rmse, expected):
 
 
 def test_the_page_opens_with_the_verdict_on_the_ratings_that_it_is_given():
-    model, test = changed(trained("als"), recent_counts=RECENT), held_out("als")
+    model, test = with_recent("als"), held_out("als")
     page, scores = model.report(test), model.evaluate(test)
     assert headline(page) == "This model beats popularity and recent popularity."
     assert f"{scores['ndcg_at_10']:.4f} against {scores['baseline_recent_ndcg_at_10']:.4f}" in page
@@ -48,6 +48,8 @@ def test_without_ratings_the_verdict_is_that_of_training_or_none():
     page = changed(trained("als"), summary=summary | {"baseline_recent_ndcg_at_10": 0.2}).report()
     assert headline(page) == "This model loses to recent popularity; it beats popularity."
     assert "measured in training" in page
+    assert "--split time" not in page
+    assert "--split time" in with_recent("als").report()
     assert "no held-out scores" in headline(changed(trained(), summary={}).report())
 
 
