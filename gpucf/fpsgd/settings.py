@@ -20,7 +20,7 @@ TYPICAL_RATINGS = 100  # of the row by which penalties are compared
 # Below this level the rate rises, up to so many times: such data has faint gradients for long.
 QUIET_LEVEL, MOST_BOOST = 0.7, 4
 # Without features the prior's mean is a poor guess, so the other two safeguards do more.
-BARE_PRIOR, BARE_PENALTY, BARE_EPOCHS = 0.35, 1.4, 0.65
+BARE_PRIOR, BARE_PENALTY, BARE_EPOCHS = 0.35, 1.4, 0.75
 
 
 class Pace(NamedTuple):

@@ -27,7 +27,7 @@ GAIN, MOST_FALL, MOST_RISE = 0.7, 0.35, 0.7  # of the level's logarithm, in an e
 PROBE = np.float32(0.5)  # of the products: how far ahead the loss's curvature is measured
 LEVELS = 0.003, 8
 # Of the shortfall. One stiffness for all directions must leave the strong ones short.
-TARGET, UNEASED_TARGET = 0.03, 0.15
+TARGET, UNEASED_TARGET = 0.05, 0.15
 ANCHOR, MOMENTUM = 0.1, 0.8  # shortfall, for each logarithm of level over noise, and of growth
 EARNED = 15  # the power of the noise that the last level may not lie below
 LEAST_EVIDENCE, IDLE_LEVEL = 1.5, 2.0
