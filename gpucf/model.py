@@ -25,7 +25,7 @@ from gpucf.options.serving import (
     EvaluationOptions,
     ResamplingOptions,
 )
-from gpucf.options.training import HoldOutOptions, check_one_test
+from gpucf.options.splitting import HoldOutOptions, Moment, check_one_test
 from gpucf.queries import Queries
 from gpucf.serving.describing import updated_with
 from gpucf.trained.model import Epoch, TrainedModel
@@ -34,6 +34,7 @@ from gpucf.trained.origin import Origin
 from gpucf.trained.parameters import Parameters
 from gpucf.trained.profile import SIDES, Side
 from gpucf.training.fitting import fit
+from gpucf.training.holding_out import held_out
 from gpucf.training.inputs import Inputs, gather_inputs
 from gpucf.training.job import Algorithm
 from gpucf.training.placement import pick_communicator
@@ -57,6 +58,8 @@ class Model(Algorithm, Queries, Generic[Learnt]):
         validation: Any = None,
         test: Any = None,
         test_size: float | None = None,
+        split: str | None = None,
+        test_from: Moment | None = None,
         warm_start: "Model[Any] | PathLike | None" = None,
         replaces: PathLike | None = None,
         item_features: Any = None,
@@ -67,7 +70,8 @@ class Model(Algorithm, Queries, Generic[Learnt]):
         """Train, and return this model. If it fails, the model is as it was.
 
         Ratings are `Ratings`, a data frame, or files as for `read_ratings`. `validation` decides
-        when to stop. `test`, or a random `test_size` of `ratings`, is only scored: see `summary`.
+        when to stop. `test`, or a part of `ratings`, is only scored: see `summary`. `test_size`,
+        `split` and `test_from` choose that part, as in `Ratings.split`.
         `warm_start` is an earlier model, or its file, to start from. `replaces` is the file that
         `publish` will replace, with no test ratings: some that are new to it are learnt last, so
         that both can be judged on them. Features are a frame or a file with a row for each id.
@@ -75,17 +79,18 @@ class Model(Algorithm, Queries, Generic[Learnt]):
         no pair.
         """
         tables = _tables(user_features, item_features)
-        test_size = HoldOutOptions(test_size=test_size).test_size
+        hold_out = HoldOutOptions(test_size=test_size, split=split, test_from=test_from)
         with open_session(self, self.self_checks) as session:
-            check_one_test(test, test_size, replaces)
+            check_one_test(test, hold_out, replaces)
             with session.stopwatch.section("read"):
                 if replaces is not None:
                     check_comparable(replaces)
                 previous = None if warm_start is None else self._warm_start(warm_start)
                 old = previous if _is_same_file(warm_start, replaces) else replaces
             inputs = gather_inputs(session, ratings, validation, test, read_options, tables)
+            inputs, share = held_out(session, inputs, hold_out, self.seed), hold_out.random_share
             settled = self.settled(session, inputs, previous)
-            trained, origin = fit(settled, session, inputs, test_size, previous, old, on_epoch)
+            trained, origin = fit(settled, session, inputs, share, previous, old, on_epoch)
         if warm_start is not None:  # what is made from a private model stays private
             access = (
                 warm_start._origin.access
@@ -174,14 +179,17 @@ class Model(Algorithm, Queries, Generic[Learnt]):
         folds: int | None = None,
         split: str | None = None,
         test_size: float | None = None,
+        test_from: Moment | None = None,
         n: int = DEFAULT_LENGTH,
         relevant: float | None = None,
     ) -> dict[str, Any]:
         """Train copies of this model on parts of `ratings`, and `evaluate` them on the rest.
 
-        Give `folds`, or else `split` and `test_size`.
+        Give `folds`, or else `split`, `test_size` or `test_from`, as in `Ratings.split`.
         """
-        options = ResamplingOptions(folds=folds, split=split, test_size=test_size)
+        options = ResamplingOptions(
+            folds=folds, split=split, test_size=test_size, test_from=test_from
+        )
         EvaluationOptions(n=n, relevant=relevant)
         if self._trained and self._trained.newcomers:
             log.warning("The model had tables of features. Its copies are trained without them.")

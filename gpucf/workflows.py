@@ -10,9 +10,11 @@ from gpucf.evaluation.tuning import Tuned, import_optuna, search_options
 from gpucf.io.outputs import PathLike
 from gpucf.model import Model
 from gpucf.options.reading import ReadOptions
-from gpucf.options.training import HoldOutOptions, TuneOptions
+from gpucf.options.splitting import HoldOutOptions, Moment
+from gpucf.options.training import TuneOptions
 from gpucf.serving.snapshot import Snapshot
 from gpucf.training.fitting import tuning_attempt
+from gpucf.training.holding_out import held_out as after_split
 from gpucf.training.inputs import gather_inputs
 from gpucf.training.session import open_session
 
@@ -45,6 +47,8 @@ def tune(
     *,
     validation: Any = None,
     test_size: float | None = None,
+    split: str | None = None,
+    test_from: Moment | None = None,
     fixed: Collection[str] = (),
     trials: int = TuneOptions.trials,
     timeout: float | None = None,
@@ -52,16 +56,17 @@ def tune(
 ) -> Tuned:
     """Search the options that `model` leaves at their defaults. It is not changed or trained.
 
-    Ratings are as for `fit`, and `test_size` keeps its test pairs out of the search. Without
+    Ratings and splits are as for `fit`, and test pairs are kept out of the search. Without
     `validation`, a slice is set aside. `fixed` names options to keep at their defaults.
     """
     limits = TuneOptions(trials=trials, timeout=timeout)
-    held_out = HoldOutOptions(test_size=test_size)
+    held_out = HoldOutOptions(test_size=test_size, split=split, test_from=test_from)
     import_optuna()  # before a long read
     with open_session(model, model.self_checks, runs=limits.trials) as session:
         if session.comm.size > 1:
             raise OptionError("tune runs in one process. Start it without mpiexec or srun.")
         inputs = gather_inputs(session, ratings, validation, None, read_options)
+        inputs = after_split(session, inputs, held_out, model.seed)
         options = model.settled(session, inputs, None)
-        attempt = tuning_attempt(options, session, inputs, held_out.test_size)
+        attempt = tuning_attempt(options, session, inputs, held_out.random_share)
         return search_options(options, fixed, attempt, limits)

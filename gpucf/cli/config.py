@@ -14,7 +14,7 @@ from gpucf.options.choosing import AUTO, FOR_VALUES
 from gpucf.options.declare import declared, one_of
 from gpucf.options.reading import ReadOptions
 from gpucf.options.running import RunOptions
-from gpucf.options.training import HoldOutOptions
+from gpucf.options.splitting import HoldOutOptions
 
 
 def apply_config(arguments: argparse.Namespace, path: PathLike) -> None:
@@ -41,7 +41,12 @@ def apply_config(arguments: argparse.Namespace, path: PathLike) -> None:
     rules["algorithm"] = one_of(AUTO, *ALGORITHMS)
     flags = {name for name, value in vars(arguments).items() if value is not None}
     outranked = flags.union(*(one.also_sets.get(name, ()) for one in algorithms for name in flags))
-    outranked |= {"test_size"} if "test" in flags else set()
+    if {"test", "test_from"} & flags:
+        outranked |= {"test_size", "split", "test_from"}
+    elif {"test_size", "split"} & flags:
+        split = getattr(arguments, "split", None)
+        outranked |= {"test_size"} if split == "last" else set()
+        outranked |= {"test_from"} if "test_size" in flags or split != "time" else set()
     if values.get("algorithm") not in (None, AUTO, arguments.algorithm) and "algorithm" in flags:
         raise OptionError(
             f"{path} is for {values['algorithm']}. Leave out --algorithm, or --config."

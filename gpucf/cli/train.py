@@ -17,10 +17,10 @@ from gpucf.errors import OptionError
 from gpucf.options.declare import flag
 from gpucf.options.reading import ReadOptions
 from gpucf.options.running import RunOptions
-from gpucf.options.training import HoldOutOptions, PublishOptions, check_one_test
+from gpucf.options.splitting import TEST_SIZE, HoldOutOptions, check_one_test
+from gpucf.options.training import PublishOptions
 
 log = logging.getLogger("gpucf")
-DEMO_TEST_SIZE = 0.1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -85,14 +85,20 @@ def _fit(model: "gpucf.Model[Any]", arguments: argparse.Namespace, replaces: str
     if not ratings:
         log.info("No ratings file was given, so this is a demo on built-in synthetic data.")
         ratings = gpucf.demo_ratings(model.threads)
-        if arguments.test is None and arguments.validation is None:
-            test_size, replaces = test_size or DEMO_TEST_SIZE, None
+        if (
+            arguments.test is None
+            and arguments.validation is None
+            and not _hold_out(arguments).kind
+        ):
+            test_size, replaces = TEST_SIZE, None
     with epoch_display() as show:
         model.fit(
             ratings,
             validation=arguments.validation,
             test=arguments.test,
             test_size=test_size,
+            split=arguments.split,
+            test_from=arguments.test_from,
             warm_start=arguments.warm_start,
             replaces=replaces,
             on_epoch=show,
@@ -101,22 +107,27 @@ def _fit(model: "gpucf.Model[Any]", arguments: argparse.Namespace, replaces: str
         )
 
 
+def _hold_out(arguments: argparse.Namespace) -> HoldOutOptions:
+    return HoldOutOptions(**given(arguments, HoldOutOptions))
+
+
 def _needs_sample(arguments: argparse.Namespace) -> bool:
     """Whether the gate has no test ratings, and so must find its own."""
-    has_test = arguments.test is not None or arguments.test_size
+    has_test = arguments.test is not None or _hold_out(arguments).kind
     return arguments.max_regression is not None and not has_test
 
 
 def _check_together(arguments: argparse.Namespace) -> None:
-    check_one_test(arguments.test, arguments.test_size)
+    check_one_test(arguments.test, _hold_out(arguments))
     if arguments.max_regression is not None and not arguments.output:
         raise OptionError(
             "--max-regression compares the new model with the one at --output. Give --output too."
         )
-    if _needs_sample(arguments) and arguments.no_seen:
+    needs_seen = arguments.test is None and _hold_out(arguments).kind != "random"
+    if arguments.max_regression is not None and needs_seen and arguments.no_seen:
         raise OptionError(
             "With --no-seen, the next run of --max-regression could not tell which ratings are new "
-            "to the model. Leave out --no-seen, or give --test-size."
+            "to the model. Leave out --no-seen, or give --test-size, with a random split."
         )
     if getattr(arguments, "checkpoint", None) and not arguments.output:
         raise OptionError(

@@ -11,7 +11,8 @@ from gpucf.cli.model_flags import add_model_flags, make_model, model_options
 from gpucf.cli.output import check_output
 from gpucf.options.reading import ReadOptions
 from gpucf.options.running import DeviceOptions
-from gpucf.options.training import HoldOutOptions, TuneOptions
+from gpucf.options.splitting import HoldOutOptions
+from gpucf.options.training import TuneOptions
 
 log = logging.getLogger("gpucf")
 

@@ -10,16 +10,17 @@ from gpucf.data.ratings import Ratings
 from gpucf.data.splits import copy_flagged
 from gpucf.jit.compiler import kernel
 
+_RUN = 1 << 20  # times that move at once
+
 
 class Partition:
-    """`held` has the ratings that `mask` flags, and `rest` the others. Neither has times.
+    """`held` has the ratings that `mask` flags, and `rest` the others.
 
     `in_place` moves `rest` to the front of the arrays of `ratings`, and `held` to their back, so
     `ratings` mean nothing until `restore`. It is only for ratings that no one else holds.
     """
 
     def __init__(self, ratings: Ratings, mask: np.ndarray, in_place: bool, threads: int) -> None:
-        ratings = replace(ratings, timestamps=None)
         self.held = ratings.select(mask, threads=threads)
         self._whole = whole = ratings.matrix
         self._in_place = in_place
@@ -30,7 +31,13 @@ class Partition:
         front = whole.columns[: offsets[-1]], whole.values[: offsets[-1]]
         source = map(frozen, (whole.offsets, whole.columns, whole.values, mask))
         copy_flagged(*source, False, np.empty(whole.user_count, np.int64), *front)
-        self.rest = replace(ratings, matrix=RatingMatrix(offsets, *front, whole.item_count))
+        self._timed = None if ratings.timestamps is None else (ratings.timestamps, mask)
+        self.rest = replace(
+            ratings,
+            matrix=RatingMatrix(offsets, *front, whole.item_count),
+            timestamps=_move_to_front(*self._timed) if self._timed else None,
+            repeats=ratings.repeats and ratings.repeats.among(~mask),
+        )
         held, back = self.held.matrix, slice(offsets[-1], None)
         whole.columns[back], whole.values[back] = held.columns, held.values
         self._hold(whole.columns[back], whole.values[back])
@@ -42,6 +49,8 @@ class Partition:
             held = self._hold(held.columns.copy(), held.values.copy())
             added = map(frozen, (held.offsets, held.columns, held.values))
             _merge_back(frozen(whole.offsets), whole.columns, whole.values, *added)
+            if self._timed and self.held.timestamps is not None:
+                _move_back(*self._timed, self.held.timestamps)
             self._in_place = False
         return self.held
 
@@ -49,6 +58,26 @@ class Partition:
         matrix = replace(self.held.matrix, columns=columns, values=values)
         self.held = replace(self.held, matrix=matrix)
         return matrix
+
+
+def _move_to_front(times: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """The times that `mask` does not flag, as the front of `times`."""
+    end = 0
+    for start in range(0, len(times), _RUN):
+        kept = times[start : start + _RUN][~mask[start : start + _RUN]]
+        times[end : end + len(kept)] = kept
+        end += len(kept)
+    return times[:end]
+
+
+def _move_back(times: np.ndarray, mask: np.ndarray, held: np.ndarray) -> None:
+    end = len(times) - len(held)
+    for start in reversed(range(0, len(times), _RUN)):
+        is_kept = ~mask[start : start + _RUN]
+        size = int(np.count_nonzero(is_kept))
+        times[start : start + _RUN][is_kept] = times[end - size : end].copy()
+        end -= size
+    times[mask] = held
 
 
 @kernel

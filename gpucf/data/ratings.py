@@ -7,19 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from gpucf.data import splits
+from gpucf.data import splits, time_splits
 from gpucf.data.columns import as_ids, as_times, as_values
 from gpucf.data.ids import PIECE, IdMap
 from gpucf.data.matrix import RatingMatrix
-from gpucf.data.review import Gather, owner_of_dates, refuse_doubtful_id, refuse_unrated_codes
+from gpucf.data.repeats import Repeats
+from gpucf.data.review import (
+    Gather,
+    alone,
+    owner_of_dates,
+    refuse_doubtful_id,
+    refuse_unrated_codes,
+)
 from gpucf.data.roles.hints import NO_HINTS, Hints
 from gpucf.data.roles.names import is_count, is_weight
 from gpucf.data.sorting import sort_triples
 from gpucf.data.triples import Batch, Packed, TripleCollector, Triples
 from gpucf.data.twins import without_twins
 from gpucf.errors import DataError
-from gpucf.options.declare import FRACTION, one_of, whole
+from gpucf.options.declare import whole
 from gpucf.options.reading import COLUMNS, Missing, ReadOptions, missing_codes
+from gpucf.options.splitting import SPLITS, HoldOutOptions, Moment
 from gpucf.resources import usable_cores
 from gpucf.threads import run_tasks
 from gpucf.wording import counted
@@ -40,6 +48,7 @@ class Ratings:
     seconds since 1970, NaN where unknown. Without `has_values` the data are clicks, all of value 1.
     With `has_counts` the values are sums of clicks, or their column was named as a count.
     `missing` holds the codes for "not rated" that were stated, and whose rows were dropped.
+    `repeats` holds the rows of the pairs that were merged, if there are times.
     """
 
     users: IdMap
@@ -49,6 +58,7 @@ class Ratings:
     has_values: bool = True
     has_counts: bool = False
     missing: tuple[float, ...] = ()
+    repeats: Repeats | None = None
 
     def __len__(self) -> int:
         return len(self.matrix)
@@ -197,7 +207,15 @@ class Ratings:
             )
         has_counts = hints.has_counts if triples.has_values else summed
         has_values = triples.has_values or summed
-        return cls(users, items, result.matrix, result.times, has_values, has_counts)
+        return cls(
+            users,
+            items,
+            result.matrix,
+            result.times,
+            has_values,
+            has_counts,
+            repeats=result.repeats,
+        )
 
     def reviewed(
         self,
@@ -205,7 +223,7 @@ class Ratings:
         missing: Missing,
         name: str,
         rows: int,
-        gather: Gather = lambda value: [value],
+        gather: Gather = alone,
     ) -> "Ratings":
         """Refuses a wrong id or a likely code for "not rated", and drops dates that are no times.
 
@@ -215,13 +233,15 @@ class Ratings:
         refuse_doubtful_id(name, hints, rows, self.matrix, gather)
         if missing is None and self.has_values and not self.has_counts:
             refuse_unrated_codes(name, self.matrix, hints, gather)
-        times = self.timestamps
+        times, repeats = self.timestamps, self.repeats
         if hints.time_is_guess and (owner := owner_of_dates(self.matrix, self.timestamps, gather)):
             logger.info(
                 "%s: each %s has one date, so the dates are not kept as times.", name, owner
             )
-            times = None
-        return dataclasses.replace(self, timestamps=times, missing=missing_codes(missing))
+            times = repeats = None
+        return dataclasses.replace(
+            self, timestamps=times, repeats=repeats, missing=missing_codes(missing)
+        )
 
     def user_rows(self) -> np.ndarray:
         """The uint32 user row of each rating."""
@@ -249,29 +269,51 @@ class Ratings:
             )
         matrix = splits.select_entries(self.matrix, mask, flag, thread_count(threads))
         times = None if self.timestamps is None else self.timestamps[mask == flag]
-        return dataclasses.replace(self, matrix=matrix, timestamps=times)
+        repeats = self.repeats and self.repeats.among(mask == flag)
+        return dataclasses.replace(self, matrix=matrix, timestamps=times, repeats=repeats)
 
     def split(
         self,
-        test_size: float = 0.1,
+        test_size: float | None = None,
         seed: int = 0,
-        by: str = "random",
+        by: str | None = None,
         *,
+        test_from: Moment | None = None,
         threads: int | None = None,
     ) -> tuple["Ratings", "Ratings"]:
-        """A training and a test part, both with the whole id maps.
+        """A training and a test part, both with the whole id maps. `test_size` defaults to 0.1.
 
-        "random" goes by a hash of the seed and the two raw ids, so a pair keeps its side as the
-        data grow. "time" holds out the latest ratings, and "user" that share of each user's.
+        "random", the default, goes by a hash of the seed and the two raw ids, so a pair keeps its
+        side as the data grow. "user" holds out that share of each user's ratings. "time" holds out
+        the latest, or those from the date `test_from` on; and "last", each user's last. These two
+        cut the rows as they were before duplicates were merged.
         """
-        test_size, seed = FRACTION.check("test_size", test_size), _SEED.check("seed", seed)
-        if one_of("random", "time", "user").check("by", by) == "random":
-            mask = splits.held_out_mask(self, test_size, seed, thread_count(threads))
-        elif by == "time":
-            mask = splits.latest_mask(self.timestamps, test_size)
+        by = None if by is None else SPLITS.check("by", by)
+        options = HoldOutOptions(test_size=test_size, split=by, test_from=test_from)
+        return self.split_by(options, _SEED.check("seed", seed), thread_count(threads))
+
+    def split_by(
+        self, options: HoldOutOptions, seed: int, threads: int, gather: Gather = alone
+    ) -> tuple["Ratings", "Ratings"]:
+        """As `split`. With several ranks, these are one rank's users, and it is collective."""
+        if options.kind == "user":
+            return self.divide(splits.per_user_mask(self, options.share, seed), threads=threads)
+        if options.kind in (None, "random"):
+            mask = splits.held_out_mask(self, options.share, seed, threads)
+            return self.divide(mask, threads=threads)
+        timed = time_splits.Timed.checked(self.matrix, self.timestamps, self.repeats, gather)
+        moments: float | np.ndarray
+        if options.kind == "last":
+            moments = time_splits.last_moments(timed)
+        elif options.test_from is None:
+            moments = time_splits.Timeline(timed, gather).start_of_latest(options.share)
         else:
-            mask = splits.per_user_mask(self, test_size, seed)
-        return self.divide(mask, threads=threads)
+            moments = time_splits.Timeline(timed, gather).moment_of(options.test_from)
+        train, test = (
+            dataclasses.replace(self, matrix=matrix, timestamps=times, repeats=repeats)
+            for matrix, times, repeats in time_splits.cut_at(timed, moments, threads)
+        )
+        return train, test
 
     def folds(
         self, k: int = 5, seed: int = 0, *, threads: int | None = None

@@ -21,6 +21,11 @@ _MANY_MERGED = 0.05  # of the rows
 _ENOUGH_ROWS = 1000  # for most ids to recur
 
 
+def alone(value: Any) -> list[Any]:
+    """The `Gather` of one process."""
+    return [value]
+
+
 def refuse_doubtful_id(
     name: str, hints: Hints, rows: int, matrix: RatingMatrix, gather: Gather
 ) -> None:

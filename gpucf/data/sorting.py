@@ -12,6 +12,7 @@ import numpy as np
 
 from gpucf.data.arrays import frozen
 from gpucf.data.matrix import RatingMatrix, offsets_of
+from gpucf.data.repeats import Repeats
 from gpucf.jit.compiler import kernel
 from gpucf.resources import require_memory
 from gpucf.threads import run_tasks
@@ -42,6 +43,7 @@ class Sorted:
     merged: int
     repeated: tuple[int, int] | None  # the rows of one pair that repeats
     undecided: tuple[int, int] | None  # of one whose ratings differ, with a time unknown or absent
+    repeats: Repeats | None  # only where there are times
 
 
 @kernel
@@ -152,6 +154,7 @@ class _Buckets:
         self.items = np.empty(count, np.uint32)
         self.values = np.empty(count, np.float32)
         self.times = np.empty(count if has_times else 0, np.float64)
+        self.repeats: dict[int, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
 
     def deal(self, piece: Piece, heads: np.ndarray) -> None:
         users, items = frozen(piece.user_rows(), np.uint32), frozen(piece.item_rows(), np.uint32)
@@ -176,7 +179,24 @@ class _Buckets:
             _order_by_digit(keys, shift, mask, heads, order, spare)
             order, spare = spare, order
         counts[:] = heads
-        return int(_merge(order, items, values, times, rule, counts, *kept, pairs))
+        size = int(_merge(order, items, values, times, rule, counts, *kept, pairs))
+        if len(times) > size:
+            is_again = (np.diff(items[order]) == 0) & (np.diff(self.users[run][order]) == 0)
+            is_first = np.append(True, ~is_again)
+            repeats = ~is_first | np.append(is_again, False)
+            rows = order[repeats]
+            self.repeats[bucket] = is_first.cumsum()[repeats] - 1, values[rows], times[rows]
+        return size
+
+    def joined_repeats(self, starts: np.ndarray, rule: str) -> Repeats | None:
+        """`starts` are those of the buckets, once they are merged."""
+        if not self.repeats:
+            return None
+        for bucket, (places, _, _) in self.repeats.items():
+            places += starts[bucket]
+        columns = zip(*(self.repeats.pop(bucket) for bucket in sorted(self.repeats)), strict=True)
+        places, values, times = map(np.concatenate, columns)
+        return Repeats(places, values, times, rule)
 
 
 def sort_triples(
@@ -238,4 +258,5 @@ def sort_triples(
     offsets = offsets_of(buckets.user_counts)
     matrix = RatingMatrix(offsets, buckets.items[:total], buckets.values[:total], item_count)
     times = buckets.times[:total] if has_times else None
-    return Sorted(matrix, times, count - total, first_pair(0), first_pair(1))
+    repeats = buckets.joined_repeats(offsets_of(kept), duplicates)
+    return Sorted(matrix, times, count - total, first_pair(0), first_pair(1), repeats)

@@ -7,7 +7,6 @@ import numpy as np
 from gpucf.data.arrays import frozen
 from gpucf.data.ids import IdMap
 from gpucf.data.matrix import RatingMatrix, balanced_cuts, offsets_of
-from gpucf.errors import DataError
 from gpucf.jit.compiler import helper, kernel
 from gpucf.jit.hashing import GOLDEN, mix
 from gpucf.resources import require_memory, usable_cores
@@ -91,23 +90,8 @@ def held_out_mask(
     return mask_between(ratings, 0.0, test_size, seed, threads)
 
 
-def latest_mask(times: np.ndarray | None, test_size: float) -> np.ndarray:
-    """The latest `test_size` of the ratings. Ratings of one moment stay on one side."""
-    if times is None or np.isnan(times).any():
-        raise DataError(
-            "A split by time needs a timestamp for every rating: a number, or a date such as "
-            "2024-01-31. Name their column as the fourth of columns (--columns)."
-        )
-    wanted = test_size * len(times)
-    moment = np.quantile(times, 1 - test_size, method="lower")
-    masks = [mask for mask in (times > moment, times >= moment) if mask.any() and not mask.all()]
-    if not masks:
-        raise DataError("A split by time needs ratings from at least two different times.")
-    return min(masks, key=lambda mask: abs(np.count_nonzero(mask) - wanted))
-
-
 def per_user_mask(ratings: HasPairs, test_size: float, seed: int) -> np.ndarray:
-    """`test_size` of each user's ratings, rounded at random, and never a user's last one."""
+    """`test_size` of each user's ratings, rounded at random, and never all of them."""
     matrix = ratings.matrix
     users, items = ratings.users.hashes(), ratings.items.hashes()
     counts = np.diff(matrix.offsets)

@@ -5,13 +5,13 @@ import statistics
 from collections.abc import Callable
 from typing import Any
 
-from gpucf.data.ratings import Ratings
+from gpucf.data.ratings import Ratings, thread_count
 from gpucf.errors import OptionError
 from gpucf.options.serving import ResamplingOptions
 from gpucf.serving.new_ratings import require_ratings
 
 log = logging.getLogger("gpucf")
-FOLDS, TEST_SIZE = 5, 0.1
+FOLDS = 5
 FOLD_SALT = 0xF01DF01D  # one side of a split by the same seed would leave some folds empty
 
 
@@ -24,16 +24,15 @@ def cross_validate(
 ) -> dict[str, Any]:
     """Each metric's mean, its standard deviation under "spread", and every run under "folds"."""
     require_ratings(ratings)
-    folds, split, test_size = options.folds, options.split, options.test_size
-    if not (split or test_size):
+    folds = options.folds
+    if not options.kind:
         parts = ratings.folds(folds or FOLDS, seed ^ FOLD_SALT, threads=threads)
     elif folds:
         raise OptionError(
             "Give either folds (--folds), or split (--split) and test_size (--test-size)."
         )
     else:
-        kind = split or "random"
-        parts = iter([ratings.split(test_size or TEST_SIZE, seed, kind, threads=threads)])
+        parts = iter([ratings.split_by(options, seed, thread_count(threads))])
     reports: list[dict[str, Any]] = []
     for train, test in parts:
         sizes = f"{len(train):,} ratings to train on, and {len(test):,} to score"

@@ -35,7 +35,8 @@ def check_coverage(new: TrainedModel, old: TrainedModel, limit: float) -> None:
 
 def sizes(model: TrainedModel) -> np.ndarray:
     """The ratings without and with the held-out ones, since only that share may have changed."""
-    held_out = model.split.test_size if model.split else 0
+    cut = model.summary.get("held_out", {})
+    held_out = model.split.test_size if model.split else cut.get("share", 0)
     # Updates count too, unless the model cannot tell a rating that came twice.
     count = model.summary["ratings"] if model.seen is None else model.user_counts.sum()
     return count / np.array([1, 1 - held_out])

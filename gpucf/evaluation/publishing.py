@@ -112,7 +112,7 @@ def _compare(
     else:
         ratings, errors = held_out, 0
         is_fair = old.untrained(ratings) & ~new.trained_on(ratings)
-        cure = "Use the same seed (--seed) and test_size (--test-size) every time."
+        cure = "Use the same seed (--seed), split (--split) and test_size (--test-size) every time."
     if new.target.is_ranking:  # lists are averaged over users, who must be the same
         is_fair &= (new.align(ratings).users >= 0) & (old.align(ratings).users >= 0)
     if is_fair.sum() < LEAST_PAIRS:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from gpucf.options.declare import FRACTION, Options, number, one_of, option, whole
+from gpucf.options.splitting import SPLITS, HoldOutOptions
 
 LENGTH = whole(1, 2**31 - 1)
 DEFAULT_LENGTH = 10
@@ -25,11 +26,9 @@ class EvaluationOptions(ListOptions):
 
 
 @dataclass(kw_only=True, eq=False)
-class ResamplingOptions(Options):
+class ResamplingOptions(HoldOutOptions):
     """With none of these, cross-validation has 5 folds."""
 
     folds: int | None = option(None, whole(2, 1000), "retrain and score on this many folds")
-    split: str | None = option(
-        None, one_of("random", "time", "user"), "retrain and score on one split of this kind"
-    )
+    split: str | None = option(None, SPLITS, "retrain and score on one split of this kind")
     test_size: float | None = option(None, FRACTION, "that split's held-out share (default: 0.1)")

@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from gpucf.errors import OptionError
 from gpucf.options.declare import (
-    FRACTION,
     NOT_NEGATIVE,
     POSITIVE,
     SWITCH,
@@ -59,23 +57,6 @@ class ValueOptions(TrainingOptions):
     choices: bool = option(
         True, SWITCH, "train a model of who chooses what beside a model of values, for its lists"
     )
-
-
-@dataclass(kw_only=True, eq=False)
-class HoldOutOptions(Options):
-    test_size: float | None = option(
-        None, FRACTION, "hold out this share of the ratings: only scored, never trained on"
-    )
-
-
-def check_one_test(test: object, test_size: float | None, replaces: object = None) -> None:
-    if test is not None and test_size:
-        raise OptionError("Give either test (--test) or test_size (--test-size), not both.")
-    if replaces is not None and (test is not None or test_size):
-        raise OptionError(
-            "replaces holds out its own ratings for publish to compare on, which test or test_size "
-            "gives already. Leave one of them out."
-        )
 
 
 @dataclass(kw_only=True, eq=False)

@@ -1,18 +1,17 @@
 """How recent a model's ratings are, so that a stale export can be told from a fresh one."""
 
 import time
-from datetime import UTC, datetime
 
 import numpy as np
 
 from gpucf.comm.team import Team, gather_values
 from gpucf.data.ratings import Ratings
+from gpucf.data.time_splits import shown_time
 
 PLACES = 2 ** np.arange(3, 17)  # counted from the latest rating; a few mistyped dates lie before
 DEEPEST_SHARE = 0.01
 PIECE = 1 << 22
 FINER_UNIT = 1e11  # as seconds, over 3,000 years
-DATES = 3e8, 4e9  # seconds since 1970 that are surely meant as dates
 
 
 def latest_times(ratings: Ratings, comm: Team) -> list[float]:
@@ -55,13 +54,7 @@ def staleness(new: list[float], old: list[float]) -> str | None:
     for place in range(deepest):
         if new[place] < old[place + 1]:
             return (
-                f"Its {PLACES[place]:,} latest ratings go back to {_shown(new[place])}, and the "
-                f"old model's only to {_shown(old[place])}"
+                f"Its {PLACES[place]:,} latest ratings go back to {shown_time(new[place])}, and "
+                f"the old model's only to {shown_time(old[place])}"
             )
     return None
-
-
-def _shown(moment: float) -> str:
-    if DATES[0] < moment < DATES[1]:
-        return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%d %H:%M}"
-    return f"the time {moment:.15g}"

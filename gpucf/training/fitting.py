@@ -63,7 +63,8 @@ def fit(
     check_features(options, inputs.features, warm_start)
     ratings, seed = inputs.train, options.seed
     with stopwatch.section("prepare"):
-        latest, marks = latest_times(ratings, comm), {}
+        latest = inputs.cut.latest_times if inputs.cut else latest_times(ratings, comm)
+        marks = {}
         if checkpoint:
             marks = _data_marks(session, inputs, warm_start)
         if replaces is None:
@@ -83,7 +84,8 @@ def fit(
             driver.resumed = checkpoint.resume(settings, defaults, marks, users, session.backend)
         job = _load(session, inputs, split, driver, seed, warm_start)
         if test is not None:
-            job = replace(job, test=fair_held_out(job, inputs.users, "test", test, bool(test_size)))
+            kind = "random" if test_size else inputs.cut and inputs.cut.facts["split"]
+            job = replace(job, test=fair_held_out(job, inputs.users, "test", test, kind))
         # Ids with features alone get their rows afterwards, so until then they are unknown.
         fitted = options.plan(replace(job, data=replace(job.data, newcomers={})))
         model = _as_model(job, fitted, options)
@@ -114,6 +116,8 @@ def fit(
         if sample is not None:
             model = learn_sample(model, sample, session)
     model = replace(model, summary=_summary(job, model, fitted, comm.name, *scores))
+    if inputs.cut:
+        model.summary["held_out"] = inputs.cut.facts
     if comm.size > 1:
         model = join(model, inputs, comm)
     model.summary["seconds"]["total"] = stopwatch.total()
@@ -175,8 +179,9 @@ def _load(
         job = with_features(job, inputs.users, inputs.features)
     if (validation := inputs.validation) is None:
         return job
-    if split:  # the held-out pairs must not steer, if it has them too
-        validation = validation.select(~_among(validation, split.held), threads=threads)
+    held = inputs.test if inputs.cut else (split.held if split else None)
+    if held is not None:  # the held-out pairs must not steer, if it has them too
+        validation = validation.select(~_among(validation, held), threads=threads)
     return replace(job, validation=fair_held_out(job, inputs.users, "validation", validation))
 
 

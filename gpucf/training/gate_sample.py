@@ -60,12 +60,13 @@ def hold_out_sample(
     check_size_and_age(np.full(2, count), latest_times, old)
     wanted = min(max(SHARE * count, SMALL_SAMPLE), LARGE_SAMPLE)
 
-    trained, ratings, seed = before_updates(old), replace(ratings, timestamps=None), seed ^ SALT
+    trained, seed = before_updates(old), seed ^ SALT
+    untimed = replace(ratings, timestamps=None, repeats=None)
     is_new = np.zeros(len(ratings), bool)
     scanned, on_old_items, on_any, sums = 0.0, 0, 0, np.zeros(3)
     while scanned < MOST_SCANNED and on_old_items < wanted:
         in_part = mask_between(ratings, scanned, scanned + STEP, seed, threads)
-        part = ratings.select(in_part, threads=threads)
+        part = untimed.select(in_part, threads=threads)
         is_unseen, pairs = old.untrained(part) | brought_by_updates(old, part), trained.align(part)
         sums += misfit_sums(trained, *(side[~is_unseen & pairs.known] for side in pairs))
         if warm_start and warm_start is not old:
@@ -132,6 +133,7 @@ def gather_sample(
 
     def of_sampled_users(ratings: Ratings) -> Ratings:
         counts = np.diff(ratings.matrix.offsets)
+        ratings = replace(ratings, timestamps=None, repeats=None)
         own = ratings.select(is_sampled.repeat(counts), threads=session.threads).matrix
         arrays = offsets_of(whole(counts[rows])), whole(own.columns), whole(own.values)
         return replace(ratings, users=users, matrix=RatingMatrix(*arrays, own.item_count))

@@ -21,16 +21,16 @@ def fair_held_out(
     users: IdMap,
     name: str,
     ratings: Ratings,
-    is_split: bool = False,
+    split: str | None = None,
 ) -> Ratings | None:
     """Collective. `ratings` without the pairs that the model learns from, which would flatter it.
 
-    `users` are those of all ranks. A split of ours cannot overlap the training ratings.
+    `users` are those of all ranks. `split` is the kind of ours that made `ratings`, if one did.
     """
     pairs, what = job.data.align(ratings), f"{name} ratings"
     _check_ids(job, users, what, ratings, pairs)
     neither, warm_start = np.zeros(len(ratings), bool), job.warm_start
-    shared = neither if is_split else holds(job.data.seen, pairs.users, pairs.items)
+    shared = neither if split == "random" else holds(job.data.seen, pairs.users, pairs.items)
     inherited = warm_start.trained_on(ratings) & ~shared if warm_start else neither
     count, in_training, in_warm_start = job.total(len(ratings), shared.sum(), inherited.sum())
     causes = []
@@ -38,16 +38,19 @@ def fair_held_out(
         causes.append(f"{in_training:,.0f} are training pairs too")
     if in_warm_start:
         causes.append(
-            f"the warm-start model trained on {in_warm_start:,.0f} (the same --seed and "
-            "--test-size every time keep a pair held out)"
+            f"the warm-start model trained on {in_warm_start:,.0f} (the same --seed, "
+            "--split and --test-size every time keep a pair held out)"
         )
     if not causes:
         return ratings
     finding = f"Of the {count:,.0f} {what}, {' and '.join(causes)}."
     if in_training + in_warm_start < count:
-        log.warning("%s Only the others are scored.", finding)
+        level = (
+            logging.INFO if split and not in_warm_start else logging.WARNING
+        )  # repeats are usual
+        log.log(level, "%s Only the others are scored.", finding)
         return ratings.select(~(shared | inherited), threads=job.threads)
-    if not is_split:
+    if not split:
         raise DataError(f"{finding} That leaves none to score. Give ratings that are held out.")
     log.warning("%s That leaves none to score.", finding)
     return None

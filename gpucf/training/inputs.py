@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,13 @@ from gpucf.training.session import Session
 BYTES_PER_RATING = 8  # in a file: text takes more, and Parquet less
 
 
+class Cut(NamedTuple):
+    """What is left to know of the ratings from which `Inputs.test` was cut."""
+
+    facts: dict[str, Any]  # for the summary
+    latest_times: list[float]
+
+
 @dataclass(frozen=True, eq=False)
 class Inputs:
     """`train`, `validation` and `test` hold the ratings of this rank's users alone."""
@@ -36,6 +43,7 @@ class Inputs:
     seen: ItemLists | None = None  # everyone's, where each rank was given all ratings
     wanted_everywhere: bool = False  # the model; from files, only rank 0 gets it whole
     features: dict[Side, Features] = field(default_factory=dict)  # `train` has all of their ids
+    cut: Cut | None = None
 
 
 def gather_inputs(

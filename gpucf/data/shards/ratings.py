@@ -37,10 +37,18 @@ def shard_ratings(
             return None
         return shard_whole(_with_agreed_facts(ratings, ratings, comm), comm, ownership)
     triples, ownership, _ = route(
-        NO_TRIPLES if ratings is None else _triples(ratings), comm, threads, ownership
+        NO_TRIPLES if ratings is None else _unmerged(ratings, threads), comm, threads, ownership
     )
-    merged = Ratings.from_triples(triples, "mean", threads)
-    if shared := sum(gather_values(comm, triples.count - len(merged))):
+    repeats = None if ratings is None else ratings.repeats
+    rules = set(gather_values(comm, repeats and repeats.rule))
+    rule, *others = sorted(filter(None, rules)) or ["mean"]
+    if others:
+        raise DataError(
+            f"Some ranks merged the duplicates of their {name} by {rule}, and some by {others[0]}. "
+            "Give them all the same duplicates."
+        )
+    merged = Ratings.from_triples(triples, rule, threads)
+    if shared := sum(gather_values(comm, len(ratings or ()) - len(merged))):
         raise DataError(
             f"The ranks passed different {name}, and yet {shared:,} pairs of a user and an item "
             "are on more than one rank. Pass the same on every rank, or parts with no pair in "
@@ -64,6 +72,19 @@ def gather_ratings(part: Ratings, comm: Communicator, threads: int) -> Ratings:
     all_first = Ownership(users, np.array([0] + [len(users)] * comm.size))
     triples = route(_triples(part), comm, threads, all_first)[0]
     return _with_agreed_facts(Ratings.from_triples(triples, "mean", threads), part, comm)
+
+
+def _unmerged(ratings: Ratings, threads: int) -> Triples:
+    """With all the rows of the pairs that repeat, which a split by time needs."""
+    if not (repeats := ratings.repeats):
+        return _triples(ratings)
+    triples = _triples(ratings.select(repeats.singles(len(ratings)), threads=threads))
+    users = ratings.matrix.offsets.searchsorted(repeats.places, "right") - 1
+    items = ratings.matrix.columns[repeats.places]
+    for run in (slice(start, start + PIECE) for start in range(0, len(users), PIECE)):
+        rows = users[run].view, items[run].view
+        triples.pieces.append(Piece(*rows, repeats.values[run], repeats.times[run]))
+    return replace(triples, count=triples.count + len(users))
 
 
 def _triples(ratings: Ratings) -> Triples:

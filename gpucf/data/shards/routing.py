@@ -84,8 +84,9 @@ def shard_whole(ratings: Ratings, comm: Communicator, ownership: Ownership | Non
     part = RatingMatrix(offsets - offsets[0], columns, values, matrix.item_count)
     users = ratings.users.some(rows)
     times = None if ratings.timestamps is None else ratings.timestamps[entries]
-    own_ratings = dataclasses.replace(ratings, users=users, matrix=part, timestamps=times)
-    return Shard(own_ratings, ownership)
+    repeats = ratings.repeats and ratings.repeats.among(entries)
+    own_part = dataclasses.replace(ratings, matrix=part, timestamps=times, repeats=repeats)
+    return Shard(dataclasses.replace(own_part, users=users), ownership)
 
 
 def route(
