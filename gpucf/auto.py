@@ -22,7 +22,7 @@ from gpucf.training.session import Session
 
 @dataclass(kw_only=True, eq=False)
 class Auto(Model[Any]):
-    """ALS for clicks and FPSGD for values, unless it continues a model or a checkpoint.
+    """ALS for clicks and events, and FPSGD for values, unless it continues a model or a checkpoint.
 
     `given` holds options of whichever algorithm that is.
     """
@@ -54,6 +54,12 @@ class Auto(Model[Any]):
             return self._as(warm_start.parameters.algorithm)
         if session.checkpoint and session.checkpoint.unfinished_algorithm() == FOR_VALUES:
             return self._as(FOR_VALUES)
+        if inputs.train.events is not None:
+            chosen = self._as(algorithm_for_clicks(self.given))
+            session.placement.check(
+                chosen.self_checks, inputs.train.matrix.values
+            )  # it expected values
+            return chosen
         clicks = are_clicks(inputs.train.matrix.values, session.comm)
         return self._as(algorithm_for_clicks(self.given) if clicks else FOR_VALUES)
 

@@ -44,5 +44,9 @@ def convert(
         raise OptionError(f"Ratings become Parquet: the output must end in .parquet, not {output}.")
     ratings = read_ratings(inputs, threads=threads, **vars(read_options or ReadOptions()))
     write_parquet(ratings, output)
+    if ratings.events is not None:
+        log.warning("The events are saved as counts. Train on them with --algorithm als.")
+    if ratings.repeats:
+        log.info("Duplicates are merged, so a split by time can no longer part them.")
     noun = "ratings" if ratings.has_values else "clicks"
     log.info("Wrote %s %s to %s.", f"{len(ratings):,}", noun, output)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from gpucf.data.columns import as_times, times_if_dated
-from gpucf.data.roles.by_name import table_roles
+from gpucf.data.roles.by_name import as_events, table_roles
 from gpucf.data.roles.by_position import roles_by_position
 from gpucf.data.roles.cells import A_DATE, SAMPLE, Cells
 from gpucf.data.roles.hints import Hints
@@ -31,7 +31,9 @@ def _with_index(frame: Any, columns: Columns | None) -> Any:
     return frame.assign(**levels) if levels else frame
 
 
-def frame_columns(frame: Any, columns: Columns | None) -> tuple[list[Any], Hints, str]:
+def frame_columns(
+    frame: Any, columns: Columns | None, is_weighed: bool = False
+) -> tuple[list[Any], Hints, str]:
     """Users, items, values or None, and times or None; then hints, and the choice in words."""
     import narwhals
 
@@ -60,7 +62,9 @@ def frame_columns(frame: Any, columns: Columns | None) -> tuple[list[Any], Hints
         rows = [list(map(str, row)) for row in table.head(SAMPLE).lazy().collect().rows()]
         roles = roles_by_position("The frame", rows, len(names), pairs_only=False)
     else:
-        roles = table_roles("The frame", names, Cells(head), columns)
+        roles = table_roles("The frame", names, Cells(head), columns, is_weighed=is_weighed)
+    if is_weighed:
+        roles = as_events(roles)
     if isinstance(table, narwhals.LazyFrame):
         table = table.select([labels[at] for at in roles.to_read()]).collect()
     *chosen, clock, late = [

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from gpucf.data import splits, time_splits
 from gpucf.data.columns import as_ids, as_times, as_values
+from gpucf.data.events import check_events, describe_events, weigh
 from gpucf.data.ids import PIECE, IdMap
 from gpucf.data.matrix import RatingMatrix
 from gpucf.data.repeats import Repeats
@@ -19,14 +21,14 @@ from gpucf.data.review import (
     refuse_doubtful_id,
     refuse_unrated_codes,
 )
-from gpucf.data.roles.hints import NO_HINTS, Hints
+from gpucf.data.roles.hints import NO_HINTS, OF_EVENTS, Hints
 from gpucf.data.roles.names import is_count, is_weight
 from gpucf.data.sorting import sort_triples
 from gpucf.data.triples import Batch, Packed, TripleCollector, Triples
 from gpucf.data.twins import without_twins
 from gpucf.errors import DataError
 from gpucf.options.declare import whole
-from gpucf.options.reading import COLUMNS, Missing, ReadOptions, missing_codes
+from gpucf.options.reading import COLUMNS, Events, Missing, ReadOptions, missing_codes
 from gpucf.options.splitting import SPLITS, HoldOutOptions, Moment
 from gpucf.resources import usable_cores
 from gpucf.threads import run_tasks
@@ -49,6 +51,7 @@ class Ratings:
     With `has_counts` the values are sums of clicks, or their column was named as a count.
     `missing` holds the codes for "not rated" that were stated, and whose rows were dropped.
     `repeats` holds the rows of the pairs that were merged, if there are times.
+    `events` holds the weights, if the values are sums of events. It is empty if each weighs 1.
     """
 
     users: IdMap
@@ -59,6 +62,7 @@ class Ratings:
     has_counts: bool = False
     missing: tuple[float, ...] = ()
     repeats: Repeats | None = None
+    events: dict[str, float] | None = None
 
     def __len__(self) -> int:
         return len(self.matrix)
@@ -76,15 +80,18 @@ class Ratings:
         timestamps: Any = None,
         duplicates: str = "auto",
         missing: Missing = None,
+        events: Events = None,
         threads: int | None = None,
     ) -> "Ratings":
         """From aligned lists, NumPy or Arrow arrays, or series. No `values` means clicks.
 
         `duplicates` and `missing` are as for `read_ratings`. A series' name is its column's.
+        With the weights `events`, the values are names of events.
         """
-        options = ReadOptions(duplicates=duplicates, missing=missing)
+        options = ReadOptions(duplicates=duplicates, missing=missing, events=events)
         name = str(getattr(values, "name", ""))
         hints = Hints(has_counts=is_count(name), has_weights=is_weight(name))
+        hints = OF_EVENTS if options.events else hints
         return cls._from_columns([users, items, values, timestamps], hints, options, threads)
 
     @classmethod
@@ -93,6 +100,9 @@ class Ratings:
     ) -> "Ratings":
         users, items, values, timestamps = given
         threads = thread_count(threads)
+        found: Counter[str] = Counter()
+        if hints.has_events and values is not None:
+            values = weigh(values, options.events, found)
         columns: dict[str, Any] = {
             "users": as_ids(users, "user id"),
             "items": as_ids(items, "item id"),
@@ -101,10 +111,13 @@ class Ratings:
         }
         lengths = {name: len(column) for name, column in columns.items() if column is not None}
         if len(set(lengths.values())) > 1:
-            found = ", ".join(f"{length:,} {name}" for name, length in lengths.items())
-            raise DataError(f"The columns must be equally long, but there are {found}.")
+            sizes = ", ".join(f"{length:,} {name}" for name, length in lengths.items())
+            raise DataError(f"The columns must be equally long, but there are {sizes}.")
         if not lengths["users"]:
             raise DataError("There are no ratings: the columns are empty.")
+        events = check_events("The data", found, options)
+        if found:
+            logger.info("The data has %s.", describe_events(found, events))
         collector = TripleCollector(options.missing)
 
         def pack(start: int) -> Packed:
@@ -116,6 +129,7 @@ class Ratings:
         if not triples.count:
             raise DataError('There are no ratings: every value is the code for "not rated".')
         ratings = cls.from_triples(triples, options.duplicates, threads, hints)
+        ratings = dataclasses.replace(ratings, events=events)
         if merged := triples.count - len(ratings):
             rule = merge_rule(options.duplicates, hints)
             logger.info("%s.", describe_merged(merged, rule, timestamps is not None))
@@ -129,14 +143,15 @@ class Ratings:
         *,
         duplicates: str = "auto",
         missing: Missing = None,
+        events: Events = None,
         threads: int | None = None,
     ) -> "Ratings":
         """From a pandas, Polars or Arrow table. Columns are found as they are in a file."""
         from gpucf.data.frames import frame_columns
 
         chosen = None if columns is None else COLUMNS.check("columns", columns)
-        options = ReadOptions(duplicates=duplicates, missing=missing)
-        given, hints, description = frame_columns(frame, chosen)
+        options = ReadOptions(duplicates=duplicates, missing=missing, events=events)
+        given, hints, description = frame_columns(frame, chosen, bool(options.events))
         logger.info("Columns of the frame: %s.", description)
         return cls._from_columns(given, hints, options, threads)
 

@@ -171,7 +171,7 @@ class _Buckets:
         bits = -(-self.item_bits // passes)
         digits = [(items, shift, 2**bits - 1, 2**bits) for shift in range(0, self.item_bits, bits)]
         digits.append((frozen(self.users[run], np.uint32), 0, 2**16 - 1, len(counts)))
-        order = np.arange(len(items), dtype=np.uint32 if len(items) < 2**32 else np.uint64)
+        order: np.ndarray = np.arange(len(items), dtype="u4" if len(items) < 2**32 else "u8")
         spare = np.empty_like(order)
         for keys, shift, mask, bins in digits:
             heads = np.zeros(bins, np.int64)

@@ -1,16 +1,18 @@
 """Reads ratings, or pairs of ids, from files of any supported form."""
 
 import logging
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 
+from gpucf.data.events import check_events, describe_events
 from gpucf.data.ids import IdMap
 from gpucf.data.ratings import Ratings, describe_merged, merge_rule, thread_count
 from gpucf.data.roles.names import listed
 from gpucf.data.twins import without_twins
 from gpucf.io.scanning import ReadReport, read_share
-from gpucf.options.reading import Columns, Missing, ReadOptions
+from gpucf.options.reading import Columns, Events, Missing, ReadOptions
 from gpucf.wording import counted
 
 logger = logging.getLogger("gpucf")
@@ -22,6 +24,7 @@ def read_ratings(
     columns: str | Columns | None = None,
     duplicates: str = ReadOptions.duplicates,
     missing: Missing = None,
+    events: Events = None,
     encoding: str = ReadOptions.encoding,
     skip_bad_lines: bool = ReadOptions.skip_bad_lines,
     separator: str | None = None,
@@ -38,6 +41,7 @@ def read_ratings(
         columns=cast(Columns, columns),
         duplicates=duplicates,
         missing=missing,
+        events=events,
         encoding=encoding,
         skip_bad_lines=skip_bad_lines,
         separator=separator,
@@ -46,7 +50,9 @@ def read_ratings(
     )
     triples, report = read_share(source, chosen, threads)
     report.require_rows()
+    weights = check_events(report.source, report.events, chosen)
     ratings = Ratings.from_triples(without_twins(triples), chosen.duplicates, threads, report.hints)
+    ratings = replace(ratings, events=weights)
     rule, values = merge_rule(chosen.duplicates, report.hints), ratings.matrix.values
     log_summary(
         report,
@@ -56,6 +62,7 @@ def read_ratings(
         (float(values.min()), float(values.max())) if ratings.has_values else None,
         describe_merged(report.rows - len(ratings), rule, ratings.timestamps is not None),
         count_unknown_times(ratings),
+        weights,
     )
     return ratings.reviewed(report.hints, chosen.missing, report.source, report.rows)
 
@@ -91,10 +98,13 @@ def log_summary(
     value_range: tuple[float, float] | None,
     merged: str,
     unknown_times: int,
+    weights: dict[str, float] | None,
 ) -> None:
     """The one note about a read. `count` ratings were left once duplicates had been merged."""
     sizes = {"rating" if value_range else "click": count, "user": len(users), "item": len(items)}
     facts = [", ".join(counted(size, noun) for noun, size in sizes.items())]
+    if report.events:
+        facts.append(describe_events(report.events, weights))
     if value_range:
         facts.append(f"values {value_range[0]:.7g} to {value_range[1]:.7g}")
     if count < report.rows:

@@ -46,6 +46,7 @@ class ReadReport:
     unrated: int  # rows with the code for "not rated", which `rows` leaves out
     hints: Hints
     left_out: tuple[str, ...]  # files of no ratings, the same on every rank
+    events: dict[str, int]  # the rows of each
     checksums: tuple[Checksum, ...] = ()
 
     def __add__(self, later: "ReadReport") -> "ReadReport":
@@ -62,6 +63,7 @@ class ReadReport:
             self.unrated + later.unrated,
             self.hints.joined(later.hints),
             self.left_out,
+            dict(Counter(self.events) + Counter(later.events)),
             self.checksums + later.checksums,
         )
 
@@ -141,6 +143,7 @@ def _read(
         sum(part.unrated for parts in packed for part in parts),
         reduce(Hints.joined, (tally.hints for tally in tallies), NO_HINTS),
         left_out,
+        dict(sum((tally.events for tally in tallies), Counter())),
     )
     pieces = [part for parts in packed for part in parts]
     files = [name for name, parts in zip(names, packed, strict=True) for _ in parts]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from gpucf.comm.protocol import Communicator
 from gpucf.comm.team import gather_values
+from gpucf.data.events import check_events
 from gpucf.data.ratings import Ratings, describe_merged, merge_rule
 from gpucf.data.roles.hints import Hints
 from gpucf.data.shards.routing import Ownership, Shard, route
@@ -25,6 +26,7 @@ class Share(NamedTuple):
     triples: Triples
     report: ReadReport  # of all ranks
     missing: Missing
+    events: dict[str, float] | None
 
 
 def read_own_share(source: Any, options: ReadOptions, comm: Communicator, threads: int) -> Share:
@@ -37,7 +39,8 @@ def read_own_share(source: Any, options: ReadOptions, comm: Communicator, thread
     first, *rest = map(_report_of, gather_values(comm, dataclasses.astuple(report)))
     report = sum(rest, first)
     report.require_rows()
-    return Share(triples, report, options.missing)
+    events = check_events(report.source, report.events, options)
+    return Share(triples, report, options.missing, events)
 
 
 def _report_of(sent: list[Any]) -> ReadReport:
@@ -95,9 +98,11 @@ def settle(
     rule = merge_rule(duplicates, report.hints)
     merged = describe_merged(report.rows - sum(sizes), rule, any(have_times))
     unknown_times = sum(gather_values(comm, count_unknown_times(ratings)))
-    log_summary(report, sum(sizes), users, ratings.items, span, merged, unknown_times)
+    log_summary(report, sum(sizes), users, ratings.items, span, merged, unknown_times, share.events)
     # Summed clicks become counts, perhaps on one rank only.
-    ratings = dataclasses.replace(ratings, has_values=any(have_values), has_counts=any(have_counts))
+    ratings = dataclasses.replace(
+        ratings, has_values=any(have_values), has_counts=any(have_counts), events=share.events
+    )
     gather = partial(gather_values, comm)
     ratings = ratings.reviewed(report.hints, share.missing, report.source, report.rows, gather)
     return Shard(ratings, ownership)

@@ -4,13 +4,14 @@ import codecs
 import dataclasses
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpucf.options.declare import SWITCH, Options, Rule, one_of, option
 
 Columns = tuple[str | int, ...]
 Missing = float | Sequence[float] | str | None  # the codes for "not rated", "none", or not stated
+Events = Mapping[str, float] | str | None  # weights by name, or as "view=1,purchase=10"
 
 
 def _listed(value: Any) -> Columns:
@@ -52,6 +53,25 @@ def _are_codes(value: Any) -> bool:
         return False
 
 
+def event_name(event: object) -> str:
+    return str(event).strip().casefold()
+
+
+def _weights(value: Any) -> list[tuple[str, float]]:
+    is_text = isinstance(value, str)
+    pairs = [part.rsplit("=", 1) for part in value.split(",")] if is_text else value.items()
+    return [(event_name(name), float(weight)) for name, weight in pairs]
+
+
+def _are_weights(value: Any) -> bool:
+    try:
+        weights = _weights(value)
+    except (AttributeError, TypeError, ValueError, OverflowError):
+        return False
+    are_valid = all(name and 0 <= weight < 1e15 for name, weight in weights)
+    return are_valid and len(dict(weights)) == len(weights) and any(dict(weights).values())
+
+
 def _separator(value: str) -> str:
     return {"tab": "\t", "\\t": "\t", "space": " "}.get(value, value)
 
@@ -68,6 +88,12 @@ MISSING = Rule(
     _are_codes,
     normalise=lambda value: missing_codes(value) or "none",
     metavar="VALUE[,VALUE]|none",
+)
+EVENTS = Rule(
+    "a weight of 0 or more for each event, not all 0, as in view=1,addtocart=3,purchase=10",
+    _are_weights,
+    normalise=lambda value: dict(_weights(value)),
+    metavar="NAME=WEIGHT,...",
 )
 ENCODING = Rule(
     "the name of a text encoding, such as utf-8, utf-16 or cp1252",
@@ -102,6 +128,9 @@ class ReadOptions(Options):
     )
     missing: Missing = option(
         None, MISSING, 'codes for "not rated", whose rows are dropped; or none, if there is none'
+    )
+    events: Any = option(
+        None, EVENTS, "what each kind of event weighs, as in view=1,purchase=10 (default: 1 each)"
     )
     encoding: str = option("utf-8", ENCODING, "encoding of a text file")
     skip_bad_lines: bool = option(False, SWITCH, "skip and count malformed lines")

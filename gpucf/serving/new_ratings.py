@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gpucf.data.events import spelled_weights
 from gpucf.data.ratings import Ratings, check_is_ratings
 from gpucf.data.wild_values import usual_levels
 from gpucf.errors import DataError
@@ -45,10 +46,28 @@ def check_kind(model: TrainedModel, ratings: Ratings) -> None:
             f"The model was trained on ratings from {span.low:g} to {span.high:g}, but these pairs "
             "have none. Give a rating for each, or name its column with columns (--columns)."
         )
+    if not (target.is_ranking and all((model.events or {}).values())):
+        _check_weights(model, ratings)  # or else any event is a hit, whatever it weighs
     for value in target.unfit(ratings.matrix.values, span)[:1]:
         raise DataError(
             f"The model takes only {target.rule(span)}, but the ratings include {value:g}. "
             "Recode them as the training data were."
+        )
+
+
+def _check_weights(model: TrainedModel, ratings: Ratings) -> None:
+    """Events must weigh what they did in training. New kinds may be added to named ones."""
+    if ratings.events is None:
+        return
+    if model.events is None and model.liking and model.liking.kind == "ratings":
+        raise DataError("The model was trained on ratings, but these are events. Give ratings.")
+    ours, theirs = model.events or {}, ratings.events
+    names = ours.keys() & theirs.keys() if ours and theirs else ours.keys() | theirs.keys()
+    if any(ours.get(name, 1) != theirs.get(name, 1) for name in names):
+        cure = f"Set events (--events) to {spelled_weights(ours)}" if ours else "Leave out --events"
+        raise DataError(
+            f"These events weigh {spelled_weights(theirs) or '1 each'}, but in training they "
+            f"weighed {spelled_weights(ours) or '1 each'}. {cure}, or retrain."
         )
 
 
@@ -94,6 +113,7 @@ def _as_clicks(model: TrainedModel, ratings: Ratings) -> np.ndarray:
 def values_to_learn(model: TrainedModel, ratings: Ratings) -> np.ndarray:
     """The values, on the model's scale. Whatever predicts values must clip them to its span."""
     check_kind(model, ratings)
+    _check_weights(model, ratings)
     (low, high), values = model.span, ratings.matrix.values
     if model.target.is_ranking:
         if not (model.liking and ratings.has_values):

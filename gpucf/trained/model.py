@@ -31,7 +31,10 @@ class Epoch:
 
 
 class Split(NamedTuple):
-    """The random split whose held-out side the model has seen but not trained on."""
+    """The random split whose held-out side the model has seen but not trained on.
+
+    Any other split leaves no trace: the model has seen only its training side.
+    """
 
     test_size: float
     seed: int
@@ -48,6 +51,7 @@ class TrainedModel(DataProfile):
     summary: dict[str, Any]  # what `train --json` prints
     history: list[Epoch] = field(default_factory=list)
     split: Split | None = None
+    events: dict[str, float] | None = None  # as `Ratings.events`
     latest_times: list[float] = field(default_factory=list)
     folded: ItemLists | None = None  # pairs of the split's held-out side that `update` has learnt
     update_log: UpdateLog | None = None

@@ -111,6 +111,7 @@ def fit(
             seen=ItemLists(ratings.matrix.offsets, ratings.matrix.columns),
             seen_codes=_seen_codes(job, model, ratings, test_size),
             split=Split(test_size, seed) if test_size else None,
+            events=ratings.events,
             latest_times=latest,
         )
         if sample is not None:

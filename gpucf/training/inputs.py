@@ -161,6 +161,7 @@ def _read(name: str, given: Any, options: ReadOptions, session: Session) -> Any:
             options.columns,
             duplicates=options.duplicates,
             missing=options.missing,
+            events=options.events,
             threads=session.threads,
         )
     if not _is_source(given):

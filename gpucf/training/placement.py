@@ -91,6 +91,11 @@ class Placement:
         if isinstance(comm, ThreadedCommunicator):
             _link(self._options, comm, self.backend)
 
+    def check(self, self_checks: SelfChecks, values: np.ndarray) -> None:
+        """Collective. Checks the GPU for another algorithm than the one that it was settled for."""
+        if self._opening and self.backend.name != "cpu":
+            verify(self._opening.result(), self_checks(are_clicks(values, self._comm)))
+
     def close(self) -> None:
         """Leaves no thread behind, and no idle memory on the GPU."""
         if self._opening is not None:

@@ -17,7 +17,7 @@ from gpucf.data.roles.cells import (
     shown,
 )
 from gpucf.data.roles.doubts import describes, tells_apart, varies_within
-from gpucf.data.roles.hints import NO_HINTS, Hints
+from gpucf.data.roles.hints import NO_HINTS, OF_EVENTS, Hints
 from gpucf.data.roles.names import best_named, find_name, is_position, listed, plain
 from gpucf.errors import DataError
 from gpucf.options.reading import Columns
@@ -48,6 +48,7 @@ class Roles:
 
     def describe(self, names: Sequence[str] | None) -> str:
         value = "count" if self.hints.has_counts else "rating"
+        value = "event" if self.hints.has_events else value
         chosen = {"user": self.user, "item": self.item, value: self.value, "time": self.time}
         chosen |= {"time of day": self.clock, "time, if any": self.late_time}
         return ", ".join(
@@ -65,7 +66,10 @@ def refuse_wide(place: str, width: int) -> DataError:
     )
 
 
-def roles_by_name(place: str, names: Sequence[str], cells: Cells, pairs_only: bool) -> Roles:
+def roles_by_name(
+    place: str, names: Sequence[str], cells: Cells, pairs_only: bool, is_weighed: bool = False
+) -> Roles:
+    """`is_weighed` says that weights of events were given."""
     found = {role: best_named(role, names) for role in ("user", "item", "rating")}
     unknown = [
         at
@@ -74,6 +78,13 @@ def roles_by_name(place: str, names: Sequence[str], cells: Cells, pairs_only: bo
         and not _numbers_rows(at, names, cells)
         and not _holds_dates(name, cells(at))
     ]
+    # Where nothing else is known as the item, an "event" may be a concert.
+    events = naming.event_columns(names) if found["user"] and found["item"] else []
+    events = [at for at in events if is_weighed or _holds_events(names[at], cells(at))]
+    unknown = [at for at in unknown if at not in events]
+    # A quantity says nothing of the events that are no purchases.
+    if events and (is_weighed or all(naming.is_quantity(names[at]) for at in found["rating"])):
+        found["rating"] = events
     missing = [role for role in ("user", "item") if not found[role]]
     if len(missing) == len(unknown) == 1 and (found["rating"] or len(names) == 2):
         at = unknown[0]
@@ -87,7 +98,8 @@ def roles_by_name(place: str, names: Sequence[str], cells: Cells, pairs_only: bo
             rivals = sorted(rivals + [at for at in others if not describes(cells, rivals[0], at)])
         if len(rivals) > 1:
             either = listed([names[at] for at in rivals])
-            raise DataError(f"{place}: the {role} could be any of {either}. {ASK}")
+            what = "event" if rivals == events else role
+            raise DataError(f"{place}: the {what} could be any of {either}. {ASK}")
     if "item" in missing and len(unknown) >= 2 * len(missing) and not found["rating"]:
         raise DataError(f"{refuse_wide(place, len(names))} They are {listed(names)}.")
     if missing:
@@ -105,8 +117,21 @@ def roles_by_name(place: str, names: Sequence[str], cells: Cells, pairs_only: bo
             "For clicks, name only the user and the item."
         )
     roles = Roles(found["user"][0], found["item"][0], next(iter(found["rating"]), None))
-    roles = with_time(place, _with_value_hints(roles, names), names, cells)
+    roles = with_time(place, _with_value_hints(roles, names, cells), names, cells)
     return _with_doubts(roles, names, cells)
+
+
+def _holds_events(name: str, cells: list[str]) -> bool:
+    """Numbers may be ratings or flags, unless their column is named as a type."""
+    is_coded = mostly(lambda cell: is_number(cell) or cell.lower() in TRUTH, cells)
+    return bool(naming.event_columns([name])) and (plain(name).endswith("type") or not is_coded)
+
+
+def as_events(roles: Roles) -> Roles:
+    """Where weights of events are given, the values are events, whatever their column's name."""
+    if roles.value is None:
+        return roles
+    return replace(roles, hints=roles.hints._replace(has_ratings=False).joined(OF_EVENTS))
 
 
 def _numbers_rows(at: int, names: Sequence[str], cells: Cells) -> bool:
@@ -165,10 +190,12 @@ def _with_doubts(roles: Roles, names: Sequence[str], cells: Cells) -> Roles:
     return replace(roles, hints=hints)
 
 
-def _with_value_hints(roles: Roles, names: Sequence[str]) -> Roles:
+def _with_value_hints(roles: Roles, names: Sequence[str], cells: Cells) -> Roles:
     if roles.value is None:
         return roles
     name = names[roles.value] if roles.value < len(names) else ""
+    if naming.event_columns([name]) and _holds_events(name, cells(roles.value)):
+        return as_events(roles)
     is_count = naming.is_count(name)
     hints = Hints(has_counts=is_count, has_ratings=not is_count, has_weights=naming.is_weight(name))
     return replace(roles, hints=hints)
@@ -258,7 +285,7 @@ def roles_as_given(
     user, item, *rest = (position(column) for column in columns[: 2 if pairs_only else 4])
     assert user is not None and item is not None
     value, time = [*rest, None, None][:2]
-    roles = _with_value_hints(Roles(user, item, value, time), names or ())
+    roles = _with_value_hints(Roles(user, item, value, time), names or (), cells)
     if len(set(roles.positions())) < len(roles.positions()):
         raise DataError(f"{place}: columns (--columns) names one column twice.")
     if len(rest) != 1 or value is None:
@@ -275,6 +302,7 @@ def table_roles(
     cells: Cells,
     columns: Columns | None,
     pairs_only: bool = False,
+    is_weighed: bool = False,
 ) -> Roles:
     """For tables whose columns always have names, even if only 0, 1, 2."""
     if columns is not None:
@@ -285,4 +313,4 @@ def table_roles(
     numbers = [name[-1:] for name in names]
     if unnamed and numbers in (["0", "1"], ["1", "2"], ["0", "1", "2"], ["1", "2", "3"]):
         return Roles(0, 1, 2 if len(names) == 3 and not pairs_only else None)
-    return roles_by_name(place, names, cells, pairs_only)
+    return roles_by_name(place, names, cells, pairs_only, is_weighed)

@@ -7,6 +7,7 @@ class Hints(NamedTuple):
     has_counts: bool = False  # a value column is named as a count
     has_ratings: bool = False  # a value column is not
     has_weights: bool = False  # it is named as a weight
+    has_events: bool = False  # it names events, whose weights are counts
     time_is_guess: bool = False  # its dates may prove to be the item's or the user's
     rival_times: str = ""  # columns of dates, of which none could be chosen as the time
     id_if_merged: str = ""  # why an id column is wrong, should many rows merge
@@ -18,3 +19,4 @@ class Hints(NamedTuple):
 
 
 NO_HINTS = Hints()
+OF_EVENTS = Hints(has_counts=True, has_events=True)

@@ -53,6 +53,7 @@ _NO_ID = re.compile(
 _COUNT = re.compile(
     rf"\b(counts?|cnt|quantity|qty|units|({_EVENTS}|purchase|order|visit|stream)(s|counts?))\b"
 )
+_EVENT_KIND = re.compile("(user)?(event|action|behaviou?r|interaction|activity)(type|name|kind)?")
 _TIME = re.compile(r"date|time|\b(at|on|ts|modified)\b")
 _EVENT_TIME = re.compile(rf"\b({_EVENTS}|order|invoice|purchase|transaction|review|watch|visit)")
 _ATTRIBUTE_DATE = re.compile(
@@ -130,6 +131,16 @@ def is_weight(name: str) -> bool:
 
 def is_count(name: str) -> bool:
     return bool(_COUNT.search(_words(name)))
+
+
+def is_quantity(name: str) -> bool:
+    return plain(name) in ("quantity", "qty")
+
+
+def event_columns(names: Sequence[str]) -> list[int]:
+    """The columns that are named like a kind of event. event_type wins over event."""
+    found = {at: m for at, name in enumerate(names) if (m := _EVENT_KIND.fullmatch(plain(name)))}
+    return [at for at, match in found.items() if match[3]] or list(found)
 
 
 def is_date_name(name: str) -> bool:

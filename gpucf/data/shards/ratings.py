@@ -59,9 +59,13 @@ def shard_ratings(
 
 def _with_agreed_facts(ratings: Ratings, part: Ratings | None, comm: Communicator) -> Ratings:
     """Collective. What any rank's `part` says of its values holds for all."""
-    own = [False, ()] if part is None else [part.has_counts, part.missing]
-    have_counts, codes = zip(*gather_values(comm, own), strict=True)
-    return replace(ratings, has_counts=any(have_counts), missing=tuple(sorted(set().union(*codes))))
+    own = [False, (), None] if part is None else [part.has_counts, part.missing, part.events]
+    have_counts, codes, weights = zip(*gather_values(comm, own), strict=True)
+    events, *others = [one for one in weights if one is not None] or [None]
+    if any(other != events for other in others):
+        raise DataError("The ranks weigh their events differently. Give them all the same events.")
+    missing = tuple(sorted(set().union(*codes)))
+    return replace(ratings, has_counts=any(have_counts), missing=missing, events=events)
 
 
 def gather_ratings(part: Ratings, comm: Communicator, threads: int) -> Ratings:

@@ -15,7 +15,8 @@ import pyarrow as pa
 from pyarrow import csv
 
 from gpucf.data.arrays import Text, from_arrow, one_chunk, to_arrow
-from gpucf.data.columns import IdColumn, as_times, times_if_dated
+from gpucf.data.columns import BadValueError, IdColumn, as_times, times_if_dated
+from gpucf.data.events import weigh
 from gpucf.data.id_table import integers_if_plain
 from gpucf.data.ids import LONGEST_ID
 from gpucf.data.roles.cells import MISSING, shown
@@ -55,6 +56,7 @@ class BlockParser:
         self._as_times: Callable[..., np.ndarray | None] = (
             as_times if self._roles.late_time is None else times_if_dated
         )
+        self._has_events = self._roles.hints.has_events
         self._needed = max(self._roles.positions()) + 1
         self._delimiter = delimiter_of(layout.separator)
         stated = request.options.decimal is not None
@@ -68,7 +70,7 @@ class BlockParser:
             raise not_text(block.place(self._name, line), self._request.options.encoding)
         try:
             return self._parse_clean(block.data, tally)
-        except (_NotClean, ValueError):  # Arrow's errors are ValueErrors
+        except (_NotClean, BadValueError, ValueError):  # Arrow's errors are ValueErrors
             return self._parse_carefully(block, tally)
 
     def _parse_clean(self, data: bytes, tally: Tally) -> Batch:
@@ -91,16 +93,16 @@ class BlockParser:
             data = _single_spaced(data) if layout.separator == " " and not quoted else data
             table = self._table(data, len(first), quoted, pa.string())
         users, items = (self._clean_ids(table[at], at) for at in (roles.user, roles.item))
-        values = None if roles.value is None else self._clean_values(table[roles.value])
         dated = [table[at] for at in self._times if at in table]
         times = self._as_times(*dated) if dated else None
+        values = None if roles.value is None else self._clean_values(table[roles.value], tally)
         tally.longer += len(users) * any(first[layout.width :])
         return Batch(users, items, values, times)
 
     def _table(self, data: bytes, width: int, quoted: bool, rating_type: Any) -> dict[int, Any]:
         types = {str(at): pa.string() for at in self._roles.to_read() if at < width}
         if self._roles.value is not None:
-            types[str(self._roles.value)] = rating_type
+            types[str(self._roles.value)] = pa.string() if self._has_events else rating_type
         table = csv.read_csv(
             pa.BufferReader(data),
             csv.ReadOptions(
@@ -121,7 +123,9 @@ class BlockParser:
         )
         return {int(name): one_chunk(table[name]) for name in types}
 
-    def _clean_values(self, column: Any) -> np.ndarray:
+    def _clean_values(self, column: Any, tally: Tally) -> np.ndarray:
+        if self._has_events:
+            return weigh(column, self._request.options.events, tally.events)
         if column.type == pa.float32():
             values = from_arrow(column, np.float32)
             if not np.isfinite(values).all():
@@ -156,7 +160,8 @@ class BlockParser:
             short = column.filter(to_arrow(lengths < SHORTEST_CODE))
             if MISSING.intersection(short.unique().to_pylist()):
                 raise _NotClean
-        if layout.names and self._roles.value is None and at < len(layout.names):
+        has_numbers = self._roles.value is not None and not self._has_events  # to show a header
+        if layout.names and not has_numbers and at < len(layout.names):
             name = Text.of_strings([layout.names[at]]).to_arrow().cast(column.type)
             if pc.is_in(column, name).true_count:
                 raise _NotClean
@@ -205,7 +210,7 @@ class BlockParser:
 
     def _parse_carefully(self, block: Block, tally: Tally) -> Batch:
         layout, roles = self._layout, self._roles
-        users, items, values = [], [], []
+        users, items, values, events = [], [], [], []
         times: dict[int, list[str]] = {at: [] for at in self._times}
         lines = split_lines(block.text(self._name))
         for line, cells in records(lines, layout.separator):
@@ -218,7 +223,9 @@ class BlockParser:
                 self._check_width(cells)
                 user = self._id(cells[roles.user], roles.user, "user id")
                 item = self._id(cells[roles.item], roles.item, "item id")
-                if roles.value is not None:
+                if roles.value is not None and self._has_events:
+                    events.append(self._id(cells[roles.value], roles.value, "event"))
+                elif roles.value is not None:
                     values.append(self._rating(cells[roles.value]))
             except ValueError as error:
                 self._request.reject(tally, self._describer(block, line, str(error)))
@@ -229,6 +236,8 @@ class BlockParser:
             for at, column in times.items():
                 column.append(cells[at] if at < len(cells) else "")
         dated = [Text.of_strings(column).to_arrow() for column in times.values()]
+        if events:
+            values = weigh(events, self._request.options.events, tally.events).tolist()
         return Batch(
             Text.of_strings(users),
             Text.of_strings(items),

@@ -19,8 +19,9 @@ from gpucf.data.columns import (
     number_or_nan,
     times_if_dated,
 )
+from gpucf.data.events import weigh
 from gpucf.data.ids import LONGEST_ID, PIECE
-from gpucf.data.roles.by_name import Roles, table_roles
+from gpucf.data.roles.by_name import as_events, table_roles
 from gpucf.data.roles.cells import A_DATE, SAMPLE, Cells, Rows
 from gpucf.data.triples import Batch
 from gpucf.errors import DataError
@@ -48,9 +49,9 @@ class _Table:
             return _first_cells(head(names[at])[:SAMPLE]) if is_single else _UNREADABLE
 
         self.name, self._request = name, request
-        self.roles = table_roles(
-            name, names, Cells(cells), request.options.columns, request.pairs_only
-        )
+        columns, is_weighed = request.options.columns, bool(request.options.events)
+        roles = table_roles(name, names, Cells(cells), columns, request.pairs_only, is_weighed)
+        self.roles = as_events(roles) if is_weighed else roles
         self.names = [names[at] for at in self.roles.to_read()]
         self._form = f"{kind}; {self.roles.describe(names)}"
         if any(list(names).count(chosen) > 1 for chosen in self.names):
@@ -65,13 +66,24 @@ class _Table:
                 size = len(columns[0])
                 if self._request.options.skip_bad_lines:
                     columns = self._without_bad_rows(columns, tally)
-                yield _batch(columns, self.roles)
+                yield self._batch(columns, tally)
                 tally.first_row += size
+
+    def _batch(self, columns: list[Any], tally: Tally) -> Batch:
+        roles, values = self.roles, None
+        users, items = as_ids(columns[0], "user id"), as_ids(columns[1], "item id")
+        if roles.hints.has_events:
+            values = weigh(columns[2], self._request.options.events, tally.events)
+        elif roles.value is not None:
+            values = as_values(columns[2])
+        times = columns[2 if roles.value is None else 3 :]
+        parse = as_times if roles.late_time is None else times_if_dated
+        return Batch(users, items, values, parse(*times) if times else None)
 
     def _without_bad_rows(self, columns: list[Any], tally: Tally) -> list[Any]:
         bad = _is_missing(columns[0]) | _is_missing(columns[1])
         if self.roles.value is not None:
-            bad |= _is_missing(columns[2], is_rating=True)
+            bad |= _is_missing(columns[2], is_rating=not self.roles.hints.has_events)
         if not bad.any():
             return columns
         place = f"{self.name}, row {tally.first_row + int(bad.argmax()) + 1}"
@@ -89,17 +101,6 @@ def _first_cells(column: Any) -> list[Any]:
         return list(column.cast(pa.string()).to_pylist())
     except pa.ArrowException:  # lists, or bytes that are no text
         return _UNREADABLE
-
-
-def _batch(columns: list[Any], roles: Roles) -> Batch:
-    times = columns[2 if roles.value is None else 3 :]
-    parse = as_times if roles.late_time is None else times_if_dated
-    return Batch(
-        as_ids(columns[0], "user id"),
-        as_ids(columns[1], "item id"),
-        None if roles.value is None else as_values(columns[2]),
-        parse(*times) if times else None,
-    )
 
 
 def _is_missing(column: Any, is_rating: bool = False) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What every format hands to the reader."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -16,6 +17,7 @@ class Tally:
     form: str = ""  # the format and the columns chosen
     hints: Hints = NO_HINTS
     rows: int = 0
+    events: Counter[str] = field(default_factory=Counter)
     bad: int = 0
     first_bad: Callable[[], str] | None = None
     not_data: int = 0  # titles, comments and repeated headers

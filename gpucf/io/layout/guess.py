@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass, replace
 from itertools import accumulate, islice
 
-from gpucf.data.roles.by_name import ASK, Roles, roles_as_given, roles_by_name
+from gpucf.data.roles.by_name import ASK, Roles, as_events, roles_as_given, roles_by_name
 from gpucf.data.roles.by_position import counts_up, refuse_lists, roles_by_position
 from gpucf.data.roles.cells import SAMPLE, Cells, Rows, column_of, mostly, readings, shown
 from gpucf.data.roles.names import is_unnamed
@@ -85,7 +85,9 @@ def _find_roles(
         value, time = (None if at is None else at + index for at in (found.value, found.time))
         roles = Roles(found.user + index, found.item + index, value, time, hints=found.hints)
     else:
-        roles = roles_by_name(name, names, cells, pairs_only)
+        roles = roles_by_name(name, names, cells, pairs_only, bool(options.events))
+    if options.events:
+        roles = as_events(roles)
     if not columns and mostly(_LIST_OF_IDS.fullmatch, cells(roles.item), 0.5):
         raise refuse_lists(name)
     if roles.time is not None and all(len(row) <= roles.time for row in data):
