@@ -192,6 +192,9 @@ class _Buckets:
         """`starts` are those of the buckets, once they are merged."""
         if not self.repeats:
             return None
+        rows = sum(len(places) for places, _, _ in self.repeats.values())
+        cure = "Use a machine with more memory, or leave the times out (--columns)."
+        require_memory(20 * rows, f"Keeping the times of {rows:,} rows that repeat a pair", cure)
         for bucket, (places, _, _) in self.repeats.items():
             places += starts[bucket]
         columns = zip(*(self.repeats.pop(bucket) for bucket in sorted(self.repeats)), strict=True)

@@ -29,6 +29,7 @@ from gpucf.serving.snapshot import Snapshot
 from gpucf.serving.updating import before_updates, brought_by_updates, with_newcomers
 from gpucf.trained.model_file import has_seen_lists, is_libmf, read_model
 from gpucf.trained.origin import GateSample, Origin
+from gpucf.trained.profile import Pairs
 from gpucf.trained.seen import SpreadSeen
 
 log = logging.getLogger("gpucf")
@@ -112,6 +113,8 @@ def _compare(
     else:
         ratings, errors = held_out, 0
         is_fair = old.untrained(ratings) & ~new.trained_on(ratings)
+        if new.summary.get("held_out", {}).get("split") == "time":
+            is_fair = _on_equal_terms(is_fair, new.align(ratings), old.align(ratings))
         cure = "Use the same seed (--seed), split (--split) and test_size (--test-size) every time."
     if new.target.is_ranking:  # lists are averaged over users, who must be the same
         is_fair &= (new.align(ratings).users >= 0) & (old.align(ratings).users >= 0)
@@ -122,6 +125,15 @@ def _compare(
         )
     unfair, fair = ratings.divide(is_fair, threads=snapshot.threads)
     return _judge(snapshot, Snapshot(old, *snapshot.given), fair, unfair, limit, errors)
+
+
+def _on_equal_terms(is_fair: np.ndarray, new: Pairs, old: Pairs) -> np.ndarray:
+    """Without the ids that only one model knows, if enough pairs are left.
+
+    A later cut knows more of the future's users and items, on which even a broken model would win.
+    """
+    is_equal = ((new.users >= 0) == (old.users >= 0)) & ((new.items >= 0) == (old.items >= 0))
+    return is_fair & is_equal if (is_fair & is_equal & new.known).sum() >= LEAST_PAIRS else is_fair
 
 
 def _judge(

@@ -10,7 +10,8 @@ from gpucf.data.ratings import Ratings, check_is_ratings
 from gpucf.data.wild_values import usual_levels
 from gpucf.errors import DataError
 from gpucf.trained.model import TrainedModel
-from gpucf.trained.profile import Pairs
+from gpucf.trained.profile import Pairs, rows_in
+from gpucf.trained.seen import contains, pair_keys
 from gpucf.trained.unknown_ids import check_swapped, check_unknown, known_ids, unknown_counts
 
 log = logging.getLogger("gpucf")
@@ -112,6 +113,29 @@ def _as_clicks(model: TrainedModel, ratings: Ratings) -> np.ndarray:
 
 def values_to_learn(model: TrainedModel, ratings: Ratings) -> np.ndarray:
     """The values, on the model's scale. Whatever predicts values must clip them to its span."""
+    values = _on_scale(model, ratings)
+    if ratings.events is None:
+        return values
+    return np.maximum(values, _earlier_values(model, ratings))
+
+
+def _earlier_values(model: TrainedModel, ratings: Ratings) -> np.ndarray:
+    """What each pair is worth already, so that a later view does not demote a purchase.
+
+    The counts of training are left out, since the seen lists keep those.
+    """
+    values = np.zeros(len(ratings), np.float32)
+    if model.liking and model.liking.kind == "clicks":
+        values[model.trained_on(ratings)] = model.span.high
+    if given := model.update_log:
+        users = rows_in(model.users, ratings.users)[ratings.user_rows()]
+        keys = pair_keys(users, rows_in(model.items, ratings.items)[ratings.matrix.columns])
+        is_logged = contains(given.keys, keys)
+        values[is_logged] = given.values[given.keys.searchsorted(keys[is_logged])]
+    return values
+
+
+def _on_scale(model: TrainedModel, ratings: Ratings) -> np.ndarray:
     check_kind(model, ratings)
     _check_weights(model, ratings)
     (low, high), values = model.span, ratings.matrix.values

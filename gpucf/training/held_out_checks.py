@@ -33,6 +33,9 @@ def fair_held_out(
     shared = neither if split == "random" else holds(job.data.seen, pairs.users, pairs.items)
     inherited = warm_start.trained_on(ratings) & ~shared if warm_start else neither
     count, in_training, in_warm_start = job.total(len(ratings), shared.sum(), inherited.sum())
+    if split not in (None, "random") and not job.total((pairs.users[~shared] >= 0).sum())[0]:
+        log.warning("No user has both training ratings and new %s, so none is scored.", what)
+        return None
     causes = []
     if in_training:
         causes.append(f"{in_training:,.0f} are training pairs too")

@@ -19,6 +19,7 @@ from gpucf.trained.latest_times import latest_times
 from gpucf.trained.seen import ItemLists
 from gpucf.training.inputs import Cut, Inputs
 from gpucf.training.session import Session, require_agreement
+from gpucf.wording import counted
 
 log = logging.getLogger("gpucf")
 
@@ -41,7 +42,7 @@ def held_out(session: Session, inputs: Inputs, options: HoldOutOptions, seed: in
             own = [float(times.min())] if len(times) else []
             facts["from"] = min(time for theirs in gather(own) for time in theirs)
             which = f"those from {shown_time(facts['from'])} on"
-        log.info("Holding out %s ratings: %s.", f"{held:,}", which)
+        log.info("Holding out %s: %s.", counted(held, "rating"), which)
         seen = None
         if inputs.seen is not None:
             own_lists = np.diff(train.matrix.offsets), train.matrix.columns

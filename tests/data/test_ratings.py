@@ -134,6 +134,8 @@ def ratings(monkeypatch):
 
 @pytest.mark.parametrize("by", ["random", "time", "user"])
 def test_a_split_divides_the_ratings(ratings, by):
+    # A pair that repeats may fall on both sides of a cut in time, so these have none.
+    ratings = Ratings.from_arrays(*ratings.to_arrays(), timestamps=ratings.timestamps)
     train, test = ratings.split(0.2, seed=2**64 - 1, by=by)
     assert sorted(triples(train) + triples(test)) == triples(ratings)
     assert sorted([*train.timestamps, *test.timestamps]) == sorted(ratings.timestamps)

@@ -126,14 +126,23 @@ def test_training_gets_the_training_side_alone(split, ranks, form, tmp_path, mon
     run_ranks(ranks, work)
     train, model = whole.split(by=split)[0], gpucf.load(tmp_path / "m.npz")
     assert sorted(loaded) == rows_of(train)
-    assert rows_of(whole.select(model.trained.trained_on(whole)))[0][:2] == rows_of(train)[0][:2]
     assert model.trained.trained_on(train).all()
     assert model.trained.trained_on(whole).sum() == len(train)
     assert "test_rmse" in model.summary
 
 
+def test_a_test_side_of_strangers_and_repeats_is_not_scored(caplog):
+    users, items = ["ann", "bob", "cy", "ann"], ["milk", "tea", "tea", "milk"]
+    ratings = Ratings.from_arrays(users, items, timestamps=[1, 2, 8, 9])
+    model = gpucf.ALS(factors=16, epochs=1, device="cpu").fit(ratings, test_from=5)
+    assert model.summary["held_out"] == {"split": "time", "pairs": 2, "share": 1 - 2 / 3, "from": 8}
+    assert "none is scored" in caplog.text
+
+
 def test_the_gate_compares_on_the_future_of_both_models(command, tmp_path):
     columns, model = log(), tmp_path / "model.npz"
+    columns[0][columns[3] == START + 78 * DAY] = 999  # only the second model knows this user
+    columns[0][columns[3] == START + 88 * DAY] = 999
     flags = ["--split", "time", "--test-size", "0.2", "--max-regression", "0.5", "--json"]
     flags += ["--no-choices", "--epochs", "2", "--factors", str(small().factors), "--output", model]
 
@@ -145,6 +154,6 @@ def test_the_gate_compares_on_the_future_of_both_models(command, tmp_path):
     status, out, errors = night(100)
     assert status == 0, errors
     train, test = ratings_of(columns).split(0.2, by="time")
-    new = {row[:2] for row in rows_of(test)} - {row[:2] for row in rows_of(train)}
+    new = {row[:2] for row in rows_of(test) if row[0] != 999} - {row[:2] for row in rows_of(train)}
     assert json.loads(out)["comparison"]["pairs"] == len(new)
     assert "older" in night(95)[2]

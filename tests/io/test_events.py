@@ -88,3 +88,9 @@ def test_a_log_trains_als_and_updates_keep_its_weights(ranks, tmp_path):
     before = model.trained.seen_codes.copy()
     model.update(read_ratings(path, events=WEIGHTS))
     np.testing.assert_array_equal(model.trained.seen_codes, before)
+
+    def after(event):
+        model.update(Ratings.from_arrays([1], [99], [event], events=WEIGHTS))
+        return model.trained.parameters.arrays()
+
+    np.testing.assert_equal(after("purchase"), after("view"))  # of an item that is new
