@@ -12,6 +12,7 @@ import numpy as np
 
 from gpucf.data.arrays import frozen
 from gpucf.data.matrix import RatingMatrix, offsets_of
+from gpucf.data.repeats import Repeats
 from gpucf.jit.compiler import kernel
 from gpucf.resources import require_memory
 from gpucf.threads import run_tasks
@@ -42,6 +43,7 @@ class Sorted:
     merged: int
     repeated: tuple[int, int] | None  # the rows of one pair that repeats
     undecided: tuple[int, int] | None  # of one whose ratings differ, with a time unknown or absent
+    repeats: Repeats | None  # only where there are times
 
 
 @kernel
@@ -152,6 +154,7 @@ class _Buckets:
         self.items = np.empty(count, np.uint32)
         self.values = np.empty(count, np.float32)
         self.times = np.empty(count if has_times else 0, np.float64)
+        self.repeats: dict[int, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
 
     def deal(self, piece: Piece, heads: np.ndarray) -> None:
         users, items = frozen(piece.user_rows(), np.uint32), frozen(piece.item_rows(), np.uint32)
@@ -168,7 +171,7 @@ class _Buckets:
         bits = -(-self.item_bits // passes)
         digits = [(items, shift, 2**bits - 1, 2**bits) for shift in range(0, self.item_bits, bits)]
         digits.append((frozen(self.users[run], np.uint32), 0, 2**16 - 1, len(counts)))
-        order = np.arange(len(items), dtype=np.uint32 if len(items) < 2**32 else np.uint64)
+        order: np.ndarray = np.arange(len(items), dtype="u4" if len(items) < 2**32 else "u8")
         spare = np.empty_like(order)
         for keys, shift, mask, bins in digits:
             heads = np.zeros(bins, np.int64)
@@ -176,7 +179,27 @@ class _Buckets:
             _order_by_digit(keys, shift, mask, heads, order, spare)
             order, spare = spare, order
         counts[:] = heads
-        return int(_merge(order, items, values, times, rule, counts, *kept, pairs))
+        size = int(_merge(order, items, values, times, rule, counts, *kept, pairs))
+        if len(times) > size:
+            is_again = (np.diff(items[order]) == 0) & (np.diff(self.users[run][order]) == 0)
+            is_first = np.append(True, ~is_again)
+            repeats = ~is_first | np.append(is_again, False)
+            rows = order[repeats]
+            self.repeats[bucket] = is_first.cumsum()[repeats] - 1, values[rows], times[rows]
+        return size
+
+    def joined_repeats(self, starts: np.ndarray, rule: str) -> Repeats | None:
+        """`starts` are those of the buckets, once they are merged."""
+        if not self.repeats:
+            return None
+        rows = sum(len(places) for places, _, _ in self.repeats.values())
+        cure = "Use a machine with more memory, or leave the times out (--columns)."
+        require_memory(20 * rows, f"Keeping the times of {rows:,} rows that repeat a pair", cure)
+        for bucket, (places, _, _) in self.repeats.items():
+            places += starts[bucket]
+        columns = zip(*(self.repeats.pop(bucket) for bucket in sorted(self.repeats)), strict=True)
+        places, values, times = map(np.concatenate, columns)
+        return Repeats(places, values, times, rule)
 
 
 def sort_triples(
@@ -238,4 +261,5 @@ def sort_triples(
     offsets = offsets_of(buckets.user_counts)
     matrix = RatingMatrix(offsets, buckets.items[:total], buckets.values[:total], item_count)
     times = buckets.times[:total] if has_times else None
-    return Sorted(matrix, times, count - total, first_pair(0), first_pair(1))
+    repeats = buckets.joined_repeats(offsets_of(kept), duplicates)
+    return Sorted(matrix, times, count - total, first_pair(0), first_pair(1), repeats)

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from gpucf.data.events import spelled_weights
 from gpucf.data.ratings import Ratings, check_is_ratings
 from gpucf.data.wild_values import usual_levels
 from gpucf.errors import DataError
 from gpucf.trained.model import TrainedModel
-from gpucf.trained.profile import Pairs
+from gpucf.trained.profile import Pairs, rows_in
+from gpucf.trained.seen import contains, pair_keys
 from gpucf.trained.unknown_ids import check_swapped, check_unknown, known_ids, unknown_counts
 
 log = logging.getLogger("gpucf")
@@ -45,10 +47,28 @@ def check_kind(model: TrainedModel, ratings: Ratings) -> None:
             f"The model was trained on ratings from {span.low:g} to {span.high:g}, but these pairs "
             "have none. Give a rating for each, or name its column with columns (--columns)."
         )
+    if not (target.is_ranking and all((model.events or {}).values())):
+        _check_weights(model, ratings)  # or else any event is a hit, whatever it weighs
     for value in target.unfit(ratings.matrix.values, span)[:1]:
         raise DataError(
             f"The model takes only {target.rule(span)}, but the ratings include {value:g}. "
             "Recode them as the training data were."
+        )
+
+
+def _check_weights(model: TrainedModel, ratings: Ratings) -> None:
+    """Events must weigh what they did in training. New kinds may be added to named ones."""
+    if ratings.events is None:
+        return
+    if model.events is None and model.liking and model.liking.kind == "ratings":
+        raise DataError("The model was trained on ratings, but these are events. Give ratings.")
+    ours, theirs = model.events or {}, ratings.events
+    names = ours.keys() & theirs.keys() if ours and theirs else ours.keys() | theirs.keys()
+    if any(ours.get(name, 1) != theirs.get(name, 1) for name in names):
+        cure = f"Set events (--events) to {spelled_weights(ours)}" if ours else "Leave out --events"
+        raise DataError(
+            f"These events weigh {spelled_weights(theirs) or '1 each'}, but in training they "
+            f"weighed {spelled_weights(ours) or '1 each'}. {cure}, or retrain."
         )
 
 
@@ -93,7 +113,31 @@ def _as_clicks(model: TrainedModel, ratings: Ratings) -> np.ndarray:
 
 def values_to_learn(model: TrainedModel, ratings: Ratings) -> np.ndarray:
     """The values, on the model's scale. Whatever predicts values must clip them to its span."""
+    values = _on_scale(model, ratings)
+    if ratings.events is None:
+        return values
+    return np.maximum(values, _earlier_values(model, ratings))
+
+
+def _earlier_values(model: TrainedModel, ratings: Ratings) -> np.ndarray:
+    """What each pair is worth already, so that a later view does not demote a purchase.
+
+    The counts of training are left out, since the seen lists keep those.
+    """
+    values = np.zeros(len(ratings), np.float32)
+    if model.liking and model.liking.kind == "clicks":
+        values[model.trained_on(ratings)] = model.span.high
+    if given := model.update_log:
+        users = rows_in(model.users, ratings.users)[ratings.user_rows()]
+        keys = pair_keys(users, rows_in(model.items, ratings.items)[ratings.matrix.columns])
+        is_logged = contains(given.keys, keys)
+        values[is_logged] = given.values[given.keys.searchsorted(keys[is_logged])]
+    return values
+
+
+def _on_scale(model: TrainedModel, ratings: Ratings) -> np.ndarray:
     check_kind(model, ratings)
+    _check_weights(model, ratings)
     (low, high), values = model.span, ratings.matrix.values
     if model.target.is_ranking:
         if not (model.liking and ratings.has_values):
