@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpucf.als.trend import DAY, Trend
+from gpucf.data.ratings import Ratings
 from gpucf.evaluation.evaluator import Lister
 from gpucf.evaluation.metrics import ndcg_name
 from gpucf.threads import slices
@@ -23,16 +24,29 @@ LEAST_GAIN, STANDARD_ERRORS = 0.05, 3
 PIECE = 1 << 21
 
 
-def count_trend(job: Job, is_click: np.ndarray, half_life: float, now: float) -> Trend:
+def _count(
+    job: Job, is_click: np.ndarray, times: np.ndarray, half_life: float, now: float
+) -> Trend:
     """Collective. Of the flagged ratings, at no strength. One with no time counts as old."""
-    ratings, sums = job.data.ratings, np.zeros((2, len(job.data.item_counts)))
-    for run in slices(len(ratings), PIECE) if ratings.timestamps is not None else ():
-        assert ratings.timestamps is not None
-        items = ratings.matrix.columns[run][is_click[run]]
-        ages = np.maximum(now - in_seconds(ratings.timestamps[run][is_click[run]]), 0)
+    columns, sums = job.data.ratings.matrix.columns, np.zeros((2, len(job.data.item_counts)))
+    for run in slices(len(columns), PIECE):
+        items, ages = columns[run][is_click[run]], np.maximum(now - times[run][is_click[run]], 0)
         weights = np.nan_to_num(np.exp2(-ages / (half_life * DAY)))
         sums += [np.bincount(items, one, sums.shape[1]) for one in (weights, None)]
     return Trend(half_life, 0.0, now, *job.comm.allreduce(sums).wait())
+
+
+def _times_at(ratings: Ratings, moment: float) -> np.ndarray:
+    """Each pair's latest time up to `moment`, in seconds; or a later one, if it has only such."""
+    if ratings.timestamps is None:
+        return np.full(len(ratings), np.nan)
+    times = in_seconds(ratings.timestamps)
+    if ratings.repeats and moment < np.inf:
+        earlier = ratings.repeats.where(in_seconds(ratings.repeats.times) <= moment)
+        times = times.copy()
+        times[earlier.places] = -np.inf
+        np.maximum.at(times, earlier.places, in_seconds(earlier.times))
+    return times
 
 
 def search_trend(
@@ -47,7 +61,9 @@ def search_trend(
     """
     recency, ratings = job.data.recency, job.data.ratings
     assert recency
-    is_latest = recency.latest(ratings, job.threads)
+    # Lists leave out what a user has chosen before, so only first choices are to be foreseen.
+    times = _times_at(ratings, recency.cut)
+    is_latest = times > recency.cut
     is_earlier = is_click & ~is_latest
     offsets, counts = ratings.matrix.offsets, job.data.user_counts
     has_earlier = counts > 0
@@ -67,7 +83,7 @@ def search_trend(
         def best(trends: list[Trend]) -> Trend:
             return max(trends, key=lambda trend: score(lister_for(trend.gains)))
 
-        counted = [count_trend(job, is_earlier, days, recency.cut) for days in half_lives]
+        counted = [_count(job, is_earlier, times, days, recency.cut) for days in half_lives]
         trend = best([replace(one, strength=STRENGTHS[1]) for one in counted])
         trend = best([replace(trend, strength=strength) for strength in STRENGTHS])
         listers = lister_for(trend.gains), lister_for(np.ones_like(trend.gains))
@@ -83,4 +99,5 @@ def search_trend(
     if not chosen[0]:
         return None
     log.info("Lists follow a trend with a half-life of %.3g days, at a strength of %g.", *chosen)
-    return replace(count_trend(job, is_click, chosen[0], recency.now), strength=chosen[1])
+    trend = _count(job, is_click, _times_at(ratings, np.inf), chosen[0], recency.now)
+    return replace(trend, strength=chosen[1])

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("pairs", nargs="+", help="users and items: files, folders, globs or -")
     add_output_flags(parser)
     add_flags(parser, DeviceOptions)
-    add_flags(parser, ReadOptions, "reading", skip={"duplicates", "missing", "decimal"})
+    add_flags(parser, ReadOptions, "reading", skip={"duplicates", "missing", "decimal", "events"})
 
 
 def run(arguments: argparse.Namespace) -> None:

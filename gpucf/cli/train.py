@@ -165,5 +165,8 @@ def _in_words(summary: dict[str, Any]) -> str:
         if key.startswith("test_"):
             metric = key.removeprefix("test_")
             rival = "popularity" if "_at_" in metric else "baseline"
-            lines.append(f"test {metric} {value:.4f} ({rival} {summary[f'baseline_{metric}']:.4f})")
+            rivals = f"{rival} {summary[f'baseline_{metric}']:.4f}"
+            if (recent := summary.get(f"baseline_recent_{metric}")) is not None:
+                rivals += f", recent popularity {recent:.4f}"
+            lines.append(f"test {metric} {value:.4f} ({rivals})")
     return "\n".join(lines)

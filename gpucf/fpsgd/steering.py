@@ -142,9 +142,8 @@ def _sums_kernel(loss: str) -> Any:
 
     @kernel
     def sums(scores: np.ndarray, products: np.ndarray, values: np.ndarray) -> tuple[float, ...]:
-        gradient = next_gradient = squares = with_products = without = first_gradient = variance = (
-            0.0
-        )
+        gradient = next_gradient = first_gradient = variance = 0.0
+        squares = with_products = without = 0.0
         for n in range(len(scores)):
             slope, cost = loss_of(scores[n], values[n])
             gradient += slope * products[n]

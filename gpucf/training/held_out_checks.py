@@ -48,9 +48,8 @@ def fair_held_out(
         return ratings
     finding = f"Of the {count:,.0f} {what}, {' and '.join(causes)}."
     if in_training + in_warm_start < count:
-        level = (
-            logging.INFO if split and not in_warm_start else logging.WARNING
-        )  # repeats are usual
+        # A split by time leaves a pair that repeats on both sides, which is no cause for alarm.
+        level = logging.INFO if split and not in_warm_start else logging.WARNING
         log.log(level, "%s Only the others are scored.", finding)
         return ratings.select(~(shared | inherited), threads=job.threads)
     if not split:
