@@ -21,7 +21,7 @@ EPOCHS = 12  # top-N passes over unlikely items, so its time depends on a real t
 
 
 def run(bench: Bench) -> None:
-    for part in (top, predict, commands, start):
+    for part in (top, rules, predict, commands, start):
         part(bench)
 
 
@@ -71,6 +71,24 @@ def top(bench: Bench) -> None:
     )
     scale = 1e6 / len(some)
     bench.record("top 10 for one user", ours * scale, "µs", "implicit", theirs * scale)
+
+
+def rules(bench: Bench) -> None:
+    """Streams to Parquet with lists for each user, which are in memory, beside plain ones."""
+    data, factors = bench.datasets("ml10m")[0], bench.factors(64)[0]
+    model = gpucf.load(_model_file(bench, data, factors), device="cpu", threads=bench.threads)
+    users, random = model.user_ids, np.random.default_rng(0)
+
+    def stream(**rule: gpucf.Ratings) -> None:
+        batches = model.stream_recommendations(**rule)
+        gpucf.write_table(batches, bench.scratch / "top.parquet", threads=bench.threads)
+
+    for name, length in ("deny", 20), ("allow", 20), ("allow", 200), ("allow", 1000):
+        items = random.choice(model.item_ids, len(users) * length)
+        rule = {name: gpucf.Ratings.from_arrays(users.repeat(length), items)}
+        plain, ruled = best_seconds(stream, partial(stream, **rule))
+        measure = f"top 10 for all users, {name} {length:,} items each, over plain lists"
+        bench.record(measure, ruled / plain, "times")
 
 
 def predict(bench: Bench) -> None:

@@ -19,8 +19,10 @@ if TYPE_CHECKING:
     from gpucf.fpsgd.model import FPSGD as FPSGD
     from gpucf.io.reading import read_pairs as read_pairs
     from gpucf.io.reading import read_ratings as read_ratings
+    from gpucf.io.table_writer import to_frame as to_frame
     from gpucf.io.table_writer import write_table as write_table
     from gpucf.loading import load as load
+    from gpucf.loading import remove_users as remove_users
     from gpucf.loading import update_file as update_file
     from gpucf.model import Model as Model
     from gpucf.options.reading import ReadOptions as ReadOptions
@@ -45,6 +47,8 @@ _HOMES = {name: f"{folder}.model" for folder, name in ALGORITHMS.items()} | {
     "publish": "workflows",
     "read_pairs": "io.reading",
     "read_ratings": "io.reading",
+    "remove_users": "loading",
+    "to_frame": "io.table_writer",
     "tune": "workflows",
     "update_file": "loading",
     "write_table": "io.table_writer",

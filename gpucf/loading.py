@@ -1,5 +1,7 @@
 """Opens a model file of any algorithm."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from gpucf.algorithms import model_class
@@ -39,10 +41,24 @@ def update_file(
     threads: int | None = None,
 ) -> Model[Any]:
     """Load, update and save a model, while other writers wait. `output` defaults to `path`."""
-    output = path if output is None else output
-    with taking_turn(output, Access.of(path)):
-        model = load(path, device=device, threads=threads).update(
+    with _changing(path, output, device, threads) as model:
+        return model.update(
             ratings, item_features=item_features, user_features=user_features, encoding=encoding
         )
+
+
+def remove_users(path: PathLike, users: Any, output: PathLike | None = None) -> Model[Any]:
+    """Load a model, remove users and save it, while other writers wait, as `update_file` does."""
+    with _changing(path, output, DeviceOptions.device, None) as model:
+        return model.remove_users(users)
+
+
+@contextmanager
+def _changing(
+    path: PathLike, output: PathLike | None, device: str, threads: int | None
+) -> Iterator[Model[Any]]:
+    output = path if output is None else output
+    with taking_turn(output, Access.of(path)):
+        model = load(path, device=device, threads=threads)
+        yield model
         model.save(output)
-    return model

@@ -28,6 +28,7 @@ from gpucf.options.serving import (
 from gpucf.options.training import HoldOutOptions, check_one_test
 from gpucf.queries import Queries
 from gpucf.serving.describing import updated_with
+from gpucf.serving.removing import without_users
 from gpucf.trained.model import Epoch, TrainedModel
 from gpucf.trained.model_file import is_libmf, read_model, write_model
 from gpucf.trained.origin import Origin
@@ -158,6 +159,13 @@ class Model(Algorithm, Queries, Generic[Learnt]):
         with self._writing():
             tables, threads = _tables(user_features, item_features), pick_threads(self)
             self._trained = updated_with(self.trained, ratings, tables, encoding, threads)
+            self._origin, self._served = replace(self._origin, is_updated=True), None
+        return self
+
+    def remove_users(self, users: Any) -> Self:
+        """Drop all rows of these users, and return this model. Other users' lists do not change."""
+        with self._writing():
+            self._trained = without_users(self.trained, users, pick_threads(self))
             self._origin, self._served = replace(self._origin, is_updated=True), None
         return self
 

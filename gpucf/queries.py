@@ -8,6 +8,7 @@ import numpy as np
 
 from gpucf.data.ratings import Ratings
 from gpucf.errors import GpucfError
+from gpucf.io.outputs import PathLike
 from gpucf.options.declare import one_of
 from gpucf.options.running import RunOptions
 from gpucf.options.serving import (
@@ -19,7 +20,7 @@ from gpucf.options.serving import (
 from gpucf.serving.explaining import Explainer
 from gpucf.serving.predicting import predict
 from gpucf.serving.snapshot import Snapshot
-from gpucf.serving.streams import Titles, stream_recommendations, stream_similar
+from gpucf.serving.streams import Titles, stream_audience, stream_recommendations, stream_similar
 from gpucf.trained.model import TrainedModel
 from gpucf.trained.origin import Origin
 from gpucf.trained.profile import SIDES, Side
@@ -76,6 +77,8 @@ class Queries(RunOptions):
         One user gets flat arrays. Many get a row each, filled up with None and NaN if too few
         items are left. An unknown user gets the items that suit users in general.
         The choice model ranks, if there is one; with `by="prediction"`, scores are predictions.
+        `allow` and `deny` are item ids for everyone, or else hold for each user alone: a frame,
+        `Ratings`, or a mapping from user to items. A user whom such an `allow` lacks gets nothing.
         """
         recommender = self._snapshot().recommender(by)
         return recommender.recommend(users, _length(n), allow, deny, include_seen)
@@ -119,6 +122,22 @@ class Queries(RunOptions):
     ) -> tuple[np.ndarray, np.ndarray]:
         return self._snapshot().neighbours("user").similar(users, _length(n), allow, deny)
 
+    def audience(
+        self,
+        items: Any = None,
+        n: int = DEFAULT_LENGTH,
+        *,
+        allow: Any = None,
+        deny: Any = None,
+        include_seen: bool = False,
+        by: str = "auto",
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The `n` best users who have not seen an item, shaped and scored as by `recommend`.
+
+        `allow` and `deny` are user ids.
+        """
+        return self._snapshot().audience(by).best(items, _length(n), allow, deny, include_seen)
+
     def stream_recommendations(
         self,
         users: Any = None,
@@ -156,6 +175,39 @@ class Queries(RunOptions):
         """`similar_items` or `similar_users`, as `side` is "item" or "user", in Arrow batches."""
         neighbours = self._snapshot().neighbours(_SIDE.check("side", side))
         return stream_similar(neighbours, ids, _length(n), allow, deny, titles)
+
+    def stream_audience(
+        self,
+        items: Any = None,
+        n: int = DEFAULT_LENGTH,
+        *,
+        allow: Any = None,
+        deny: Any = None,
+        include_seen: bool = False,
+        by: str = "auto",
+    ) -> Iterator[Any]:
+        """`audience` in Arrow batches."""
+        audience = self._snapshot().audience(by)
+        return stream_audience(audience, items, _length(n), allow, deny, include_seen)
+
+    def export_vectors(self, folder: PathLike, *, by: str = "auto") -> None:
+        """Write users.parquet and items.parquet, each with the columns `id` and `vector`.
+
+        The inner products of a user's vector with the items' are in the order of `recommend`.
+        """
+        from gpucf.serving.exporting import export_vectors
+
+        export_vectors(self._snapshot().recommender(by), folder, self._origin.access)
+
+    def read_rules(
+        self, source: Any, side: Side = "item", *, encoding: str = "utf-8"
+    ) -> list[str] | Ratings:
+        """A file for `allow` or `deny`: ids of `side`, or pairs of a user and an item."""
+        from gpucf.io.rule_files import read_rules
+
+        model, threads = self.trained, self._snapshot().threads
+        ids = {name: model.ids(name) for name in SIDES}
+        return read_rules(source, ids, _SIDE.check("side", side), encoding, threads)
 
     def read_ids(self, source: Any, side: Side, *, encoding: str = "utf-8") -> list[str]:
         """The ids of a file that has one on each line, or a column of them."""

@@ -8,7 +8,10 @@ from gpucf.trained.model import Epoch
 
 DEPTH = 50  # of the lists that steer; longer ones have less noise
 HIGH_PENALTY = 0.05  # beyond it, poor lists are not for want of a penalty
-POOR, VERY_POOR = 0.9, 0.7  # of popularity's score, which a high enough penalty always comes close to
+POOR, VERY_POOR = (
+    0.9,
+    0.7,
+)  # of popularity's score, which a high enough penalty always comes close to
 
 
 class Schedule(NamedTuple):

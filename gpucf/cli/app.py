@@ -26,9 +26,12 @@ COMMANDS = {
     "predict": "predict ratings for pairs of a user and an item",
     "recommend": "list the best unseen items for users",
     "similar": "list the items or users most like given ones",
+    "audience": "list the best users for items",
     "clusters": "list a co-clustering's labels or block means",
     "evaluate": "score a model on held-out ratings",
     "update": "fold new users, items and ratings into a model",
+    "remove-users": "drop users from a model",
+    "export": "write ids and vectors as Parquet, for a vector database",
     "tune": "search for better training options",
     "report": "write an HTML page about a model",
     "convert": "turn ratings into Parquet, or a model into LIBMF's form",
@@ -74,7 +77,7 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if name in words[:1]:
-            module = import_module(f"gpucf.cli.{name}")
+            module = import_module(f"gpucf.cli.{name.replace('-', '_')}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
             return command.parse_intermixed_args(words[1:])

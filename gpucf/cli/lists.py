@@ -1,4 +1,4 @@
-"""What `recommend` and `similar` share: their flags, and the table of ranked lists."""
+"""What `recommend`, `similar` and `audience` share: their flags, and the table of ranked lists."""
 
 import argparse
 from collections.abc import Iterable
@@ -8,9 +8,10 @@ import gpucf
 from gpucf.cli.flags import add_flags, given
 from gpucf.cli.output import add_output_flags, check_output
 from gpucf.errors import DataError, OptionError
+from gpucf.options.declare import declared
 from gpucf.options.reading import ReadOptions
 from gpucf.options.running import DeviceOptions
-from gpucf.options.serving import DEFAULT_LENGTH, LENGTH
+from gpucf.options.serving import DEFAULT_LENGTH, LENGTH, RANKING
 
 FILES = ("model", "users", "items", "ratings", "allow", "deny", "titles")
 
@@ -22,18 +23,51 @@ def add_id_flags(group: Any, side: str) -> None:
     group.add_argument(f"--{side}s", metavar="FILE", help=f"these {side}s, one on each line")
 
 
-def add_list_flags(parser: argparse.ArgumentParser) -> None:
+def add_ranking_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--by",
+        default="auto",
+        metavar=RANKING.metavar,
+        help="what ranks: the choice model, if there is one (the default), or the predicted value",
+    )
+
+
+def add_encoding_flag(parser: argparse.ArgumentParser) -> None:
+    add_flags(parser, ReadOptions, skip={one.name for one in declared(ReadOptions)} - {"encoding"})
+
+
+def add_list_flags(
+    parser: argparse.ArgumentParser, of_rules: str = "", titles: bool = True
+) -> None:
     parser.add_argument(
         "-n", "--n", type=int, default=DEFAULT_LENGTH, help="a list's length (default: %(default)s)"
     )
-    parser.add_argument("--allow", metavar="FILE", help="list only these ids, one on each line")
-    parser.add_argument("--deny", metavar="FILE", help="never list these ids")
-    parser.add_argument("--titles", metavar="FILE", help="add titles from this file of items")
     parser.add_argument(
-        "--title-columns", metavar="ID,TITLE", help="its columns, by name or by position from 1"
+        "--allow", metavar="FILE", help=f"list only these ids, one on each line{of_rules}"
     )
+    parser.add_argument("--deny", metavar="FILE", help=f"never list these ids{of_rules}")
+    parser.set_defaults(titles=None, title_columns=None)
+    if titles:
+        parser.add_argument("--titles", metavar="FILE", help="add titles from this file of items")
+        parser.add_argument(
+            "--title-columns", metavar="ID,TITLE", help="its columns, by name or by position from 1"
+        )
     add_output_flags(parser)
     add_flags(parser, DeviceOptions)
+
+
+def asked_ids(
+    arguments: argparse.Namespace, model: "gpucf.Model[Any]", side: Any, encoding: str
+) -> list[str] | None:
+    """The ids of the flags that `add_id_flags` adds; None if none were named."""
+    typed, source = getattr(arguments, side), getattr(arguments, f"{side}s")
+    if typed and "" in typed:
+        raise OptionError(f"--{side} is empty. Give an id.")
+    if source is None:
+        return typed
+    if not (asked := model.read_ids(source, side, encoding=encoding)):
+        raise DataError(f"The file of --{side}s holds no ids. Put one on each line.")
+    return asked
 
 
 class ListFlags:
@@ -55,19 +89,14 @@ class ListFlags:
         check_output(arguments.output, *files)
 
     def asked(self, model: "gpucf.Model[Any]", side: Any) -> list[str] | None:
-        """The ids that are to get a list; None if none were named."""
-        typed = getattr(self._arguments, side)
-        if typed and "" in typed:
-            raise OptionError(f"--{side} is empty. Give an id.")
-        asked = typed or self._ids_in(f"{side}s", model, side)
-        if asked == []:
-            raise DataError(f"The file of --{side}s holds no ids. Put one on each line.")
-        return asked
+        return asked_ids(self._arguments, model, side, self._encoding)
 
     def keywords(self, model: "gpucf.Model[Any]", side: Any) -> dict[str, Any]:
         """The length, the allow and deny lists and the titles, for lists of `side`."""
         found: dict[str, Any] = {
-            flag: self._ids_in(flag, model, side) for flag in ("allow", "deny")
+            flag: model.read_rules(source, side, encoding=self._encoding)
+            for flag in ("allow", "deny")
+            if (source := getattr(self._arguments, flag)) is not None
         }
         if source := self._arguments.titles:
             found["titles"] = model.read_titles(
@@ -78,7 +107,3 @@ class ListFlags:
     def write(self, batches: Iterable[Any], threads: int | None) -> None:
         arguments = self._arguments
         gpucf.write_table(batches, arguments.output, verbatim=arguments.verbatim, threads=threads)
-
-    def _ids_in(self, flag: str, model: "gpucf.Model[Any]", side: Any) -> list[str] | None:
-        source = getattr(self._arguments, flag)
-        return None if source is None else model.read_ids(source, side, encoding=self._encoding)

@@ -4,7 +4,7 @@ import argparse
 
 import gpucf
 from gpucf.cli.flags import add_flags, open_model
-from gpucf.cli.lists import ListFlags, add_id_flags, add_list_flags
+from gpucf.cli.lists import ListFlags, add_id_flags, add_list_flags, add_ranking_flag
 from gpucf.options.reading import ReadOptions
 from gpucf.options.serving import RANKING
 
@@ -21,16 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--include-seen", action="store_true", help="also list items that the user has rated"
     )
-    parser.add_argument(
-        "--by",
-        default="auto",
-        metavar=RANKING.metavar,
-        help="what ranks: the choice model, if there is one (the default), or the predicted value",
-    )
+    add_ranking_flag(parser)
     parser.add_argument(
         "--explain", action="store_true", help="add the user's own items that did most for each one"
     )
-    add_list_flags(parser)
+    add_list_flags(parser, "; with the columns user,item, for each user alone")
     add_flags(parser, ReadOptions, "reading --ratings (the encoding is that of every file)")
 
 

@@ -3,10 +3,8 @@
 import argparse
 from typing import Any
 
-from gpucf.cli.flags import add_flags, open_model
-from gpucf.cli.lists import ListFlags, add_id_flags, add_list_flags
-from gpucf.options.declare import declared
-from gpucf.options.reading import ReadOptions
+from gpucf.cli.flags import open_model
+from gpucf.cli.lists import ListFlags, add_encoding_flag, add_id_flags, add_list_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_id_flags(what, "user")
     what.add_argument("--all-users", action="store_true", help="every user")
     add_list_flags(parser)
-    add_flags(parser, ReadOptions, skip={f.name for f in declared(ReadOptions)} - {"encoding"})
+    add_encoding_flag(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -30,8 +30,9 @@ def read_ids(source: Any, ids: IdMap, side: str, encoding: str) -> list[str]:
     cure = f'Keep only the column of ids, or name it "{side}" in a header.'
     for table in read_tables(source, encoding, partial(separator_of, ids)):
         column, has_header = _id_column(table, ids, side, cure)
-        found += _ids_in(table.name, table.rows[has_header:], column, ids)
-    _refuse_crowded(source, found, ids)
+        cells = _ids_in(table.name, table.rows[has_header:], column, ids)
+        _refuse_crowded(table.name, cells, ids)
+        found += cells
     return found
 
 
@@ -89,7 +90,10 @@ def _id_column(table: Table, ids: IdMap, side: str, cure: str) -> tuple[int, boo
         return named[0], True
     words = _WORD.findall(" ".join(first))
     if len(rows) == 1 and not table.is_named and len(words) > 1 and ids.lookup(words).min() >= 0:
-        raise DataError(f"{name} has its ids side by side. Put one on each line.")
+        raise DataError(
+            f"{name} has its ids side by side. Put one on each line or, if they are a user and an "
+            'item, start the file with the header "user,item".'
+        )
     column = int(len(first) > 1 and not first[0])  # pandas and R leave their row numbers unnamed
     has_header = table.is_named or column > 0
     if not has_header and not ids.is_text and len(rows) > 1:

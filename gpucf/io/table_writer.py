@@ -15,8 +15,9 @@ import pyarrow.compute as pc
 from gpucf.data.arrays import Text, one_chunk, to_arrow
 from gpucf.data.columns import is_text
 from gpucf.data.ratings import thread_count
-from gpucf.errors import OutputError
+from gpucf.errors import DataError, OptionError, OutputError
 from gpucf.io.outputs import PathLike, replacing
+from gpucf.options.declare import one_of
 from gpucf.threads import run_slices
 
 log = logging.getLogger("gpucf")
@@ -28,6 +29,7 @@ PLAIN_NUMBER = r"^[+@-][\pN_. -]*$"
 PLAIN_CODE = r"^[+@-][\pL\pN_.+/=@:~#$%*^ -]*$"
 NEEDS_QUOTES = '",\r\n'
 COMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
+LIBRARY = one_of("pandas", "polars", "pyarrow")
 
 
 def write_table(
@@ -45,13 +47,30 @@ def write_table(
     tables = map(_as_table, [pieces] if isinstance(pieces, dict) else pieces)
     with _opened(output) as file:
         if output is not None and Path(output).suffix.lower() in (".parquet", ".pq"):
-            _write_parquet(tables, file)
+            write_parquet(tables, file)
         elif marked := _write_csv(tables, file, verbatim, thread_count(threads)):
             log.warning(
                 "Put a ' before %s cells that a spreadsheet would run as formulas. For a program "
                 "that needs them exactly, pass --verbatim or write Parquet.",
                 f"{marked:,}",
             )
+
+
+def to_frame(batches: Iterable[Any], library: str = "pandas") -> Any:
+    """All the Arrow batches of a stream of lists, as one pandas or Polars frame or Arrow table."""
+    library = LIBRARY.check("library", library)
+    try:
+        module = importlib.import_module(library)
+    except ImportError:
+        raise OptionError(
+            f'{library} is not installed. Run pip install {library}, or pass library="pyarrow".'
+        ) from None
+    if not (batches := list(batches)) or not isinstance(batches[0], pa.RecordBatch):
+        raise DataError("to_frame takes a stream that is unread, as stream_recommendations gives.")
+    table = pa.Table.from_batches(batches)
+    if library == "pandas":
+        return table.to_pandas(integer_object_nulls=True)  # as floats, long ids would lose digits
+    return module.from_arrow(table) if library == "polars" else table
 
 
 @contextmanager
@@ -90,7 +109,7 @@ def _as_arrow(column: Any) -> Any:
     )
 
 
-def _write_parquet(tables: Iterator[Any], file: IO[bytes]) -> None:
+def write_parquet(tables: Iterator[Any], file: IO[bytes]) -> None:
     from pyarrow import parquet
 
     if (first := next(tables, None)) is None:

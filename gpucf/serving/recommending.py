@@ -6,45 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from gpucf.data.ids import IdMap
+from gpucf.data.columns import IdColumn
 from gpucf.device.picking import pick_threads
-from gpucf.errors import DataError, OptionError
+from gpucf.errors import OptionError
 from gpucf.lazy import cached_property
 from gpucf.options.running import DeviceOptions
 from gpucf.serving.id_arguments import given_ids, is_one_id
+from gpucf.serving.rules import Rules, allowed_rows, is_per_user, own_lists
 from gpucf.serving.search import Lists, Search, joined
 from gpucf.trained import seen
 from gpucf.trained.model import TrainedModel
 from gpucf.trained.profile import trained_rows
 from gpucf.trained.seen import ItemLists
 from gpucf.trained.unknown_ids import check_listed, known_ids
-from gpucf.trained.unknown_zeros import check_zeros
 
 log = logging.getLogger("gpucf")
 RESULT_COST = 8  # of a place in a list, in entries of a seen list
-
-
-def allowed_rows(ids: IdMap, known: np.ndarray, allow: Any, deny: Any) -> np.ndarray:
-    """`known`, narrowed by lists or sets of raw ids."""
-    for name, listed in (("allow", allow), ("deny", deny)):
-        if listed is None:
-            continue
-        listed = given_ids(listed, f"{name} list's id")
-        rows = ids.lookup(listed)
-        check_zeros(f"{name} list's ids", ids, listed, np.flatnonzero(rows < 0), least=1)
-        flags = np.zeros(len(ids), bool)
-        flags[rows[rows >= 0]] = True
-        if missing := int(np.count_nonzero(rows < 0)):
-            level = logging.WARNING if missing > len(rows) / 2 else logging.INFO
-            counts = f"{missing:,} of the {len(rows):,} ids on the {name} list"
-            log.log(level, "%s are unknown to the model, so are never listed.", counts)
-        known = known & (flags if name == "allow" else ~flags)
-        if not known.any():
-            raise DataError(
-                f"The {name} list (--{name}) of {len(rows):,} ids leaves nothing that the model "
-                "knows. Check how its ids are spelled."
-            )
-    return known
 
 
 class Recommender:
@@ -59,7 +36,7 @@ class Recommender:
     ) -> None:
         self.model, self._options, self.threads = model, options, pick_threads(options)
         self.ranked_by = model.parameters if by == "prediction" else model.learners[-1]
-        self._form = form = self.ranked_by.bilinear(self.threads)
+        self.form = form = self.ranked_by.bilinear(self.threads)
         self._search: Search = (
             same_items._search
             if same_items
@@ -82,6 +59,17 @@ class Recommender:
         allowed = allowed_rows(self.model.items, self.known_items, allow, deny)
         return min(n, int(np.count_nonzero(allowed))), allowed
 
+    def rules_for(self, users: IdColumn, n: int, allow: Any, deny: Any) -> tuple[int, Rules]:
+        """`narrow`, where either list may hold pairs of a user and an item."""
+        n, allowed = self.narrow(n, *(None if is_per_user(one) else one for one in (allow, deny)))
+        own_allow, own_deny = (
+            own_lists(name, given, self.model, users) if is_per_user(given) else None
+            for name, given in (("allow", allow), ("deny", deny))
+        )
+        if own_allow and self._options.device.startswith("cuda"):
+            log.warning("Lists with an allow list for each user are ranked on the CPU.")
+        return n, Rules(allowed, own_allow, own_deny)
+
     def skipped(self, include_seen: bool) -> ItemLists:
         if include_seen:
             return ItemLists.empty(len(self.model.users))
@@ -93,10 +81,9 @@ class Recommender:
             )
         return self.model.seen
 
-    def rows_of(self, users: Any) -> np.ndarray:
-        """The row of each raw id, or of every user for None. It may have seen items only."""
+    def rows_of(self, users: IdColumn) -> np.ndarray:
+        """The row of each raw id. It may have seen items only."""
         model = self.model
-        users = model.users.column if users is None else given_ids(users, "user id")
         rows = model.users.lookup(users)
         unknown = int(np.count_nonzero(trained_rows(rows, self._user_evidence) < 0))
         consequence = "they get the items that suit users in general"
@@ -107,16 +94,19 @@ class Recommender:
         self, users: Any, n: int, allow: Any, deny: Any, include_seen: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         model, skipped = self.model, self.skipped(include_seen)
-        n, allowed = self.narrow(n, allow, deny)
         is_one = users is not None and is_one_id(users)
-        if is_one and (row := model.users.row(users)) >= 0 and self._user_evidence[row]:
+        is_plain = is_one and not (is_per_user(allow) or is_per_user(deny))
+        if is_plain and (row := model.users.row(users)) >= 0 and self._user_evidence[row]:
+            n, allowed = self.narrow(n, allow, deny)
             # A request for one user is short enough for the arrays of a batch to show.
             own = ItemLists(skipped.offsets[row : row + 2], skipped.items)
-            found = self._search.top(self._form.user_vectors[row : row + 1], n, allowed, own)
+            found = self._search.top(self.form.user_vectors[row : row + 1], n, allowed, own)
             items, scores = found.only(model.items)
-            return items, self._form.link(scores + self._form.user_biases[row])
+            return items, self.form.link(scores + self.form.user_biases[row])
+        users = model.users.column if users is None else given_ids(users, "user id")
         rows = self.rows_of(users)
-        lists = joined(self.stream(rows, n, allowed, skipped), len(rows), n)
+        n, rules = self.rules_for(users, n, allow, deny)
+        lists = joined(self.stream(rows, n, rules, skipped), len(rows), n)
         return lists.only(model.items) if is_one else lists.by_id(model.items)
 
     def for_vector(
@@ -134,22 +124,35 @@ class Recommender:
         return lists.only(self.model.items)
 
     def stream(
-        self, rows: np.ndarray, n: int, allowed: np.ndarray, skipped: ItemLists
+        self, rows: np.ndarray, n: int, rules: Rules, skipped: ItemLists
     ) -> Iterator[tuple[slice, Lists]]:
         """The lists of `rows`, a run at a time. `skipped` has a list for each user of the model."""
-        for run in seen.batches(seen.lengths(skipped, rows) + RESULT_COST * n):
-            yield run, self.top(rows[run], n, allowed, skipped.take(rows[run]), len(rows))
+        costs = seen.lengths(skipped, rows) + RESULT_COST * n
+        costs += sum(own.lengths for own in (rules.allow, rules.deny) if own)
+        for run in seen.batches(costs):
+            left_out = skipped.take(rows[run])
+            if rules.deny:
+                left_out = seen.interleaved(left_out, rules.deny.take(run))
+            only = rules.allow.take(run) if rules.allow else None
+            yield run, self.top(rows[run], n, rules.allowed, left_out, len(rows), only)
 
     def top(
-        self, rows: np.ndarray, n: int, allowed: np.ndarray, skipped: ItemLists, in_all: int
+        self,
+        rows: np.ndarray,
+        n: int,
+        allowed: np.ndarray,
+        skipped: ItemLists,
+        in_all: int,
+        only: ItemLists | None = None,
     ) -> Lists:
-        """One batch. `skipped` has a list for each of `rows`."""
-        form = self._form
-        lists = self._search.top(form.user_vectors[rows], n, allowed, skipped, in_all)
+        """One batch. `skipped` and `only` have a list for each of `rows`."""
+        form = self.form
+        lists = self._search.top(form.user_vectors[rows], n, allowed, skipped, in_all, only)
         lists.scores[:] = form.link(lists.scores + form.user_biases[rows, None])
         unknown = np.flatnonzero((rows < 0) | (self._user_evidence[rows] == 0))
         if len(unknown):
-            general = self._fallback.top(None, n, allowed, skipped.take(unknown))
+            own = only.take(unknown) if only else None
+            general = self._fallback.top(None, n, allowed, skipped.take(unknown), only=own)
             lists.rows[unknown], lists.scores[unknown] = general
         lists.scores[lists.rows < 0] = np.nan
         return lists

@@ -1,7 +1,7 @@
 """Runs top-N on the right device, and turns its rows into raw ids."""
 
 import logging
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from gpucf.options.running import DeviceOptions
 from gpucf.resources import require_memory
 from gpucf.serving.top import Ranker, make_ranker
 from gpucf.serving.top_check import TOP_CHECK
+from gpucf.serving.top_cpu import CpuRanker
 from gpucf.trained.seen import ItemLists
 
 log = logging.getLogger("gpucf")
@@ -61,19 +62,27 @@ class Search:
         allowed: np.ndarray,
         skipped: ItemLists,
         in_all: int = 0,
+        only: ItemLists | None = None,
     ) -> Lists:
-        """As `Ranker.top`. `in_all` counts the lists of the job that this is a batch of."""
+        """As `CpuRanker.top`. `in_all` counts the lists of the job that this is a batch of."""
         if vectors is None:
             vectors = np.zeros((len(skipped.offsets) - 1, 1), np.float32)
-        device = self._device
-        if device == "auto" and in_all * self._vectors.size < WORTH_A_GPU:
-            device = "cpu"
+        if not count:
+            return joined((), len(vectors), 0)
+        if only is not None:
+            ranker = cast(CpuRanker, self._ranker("cpu"))
+            return Lists(*ranker.top(vectors, count, allowed, skipped, only))
+        is_small = self._device == "auto" and in_all * self._vectors.size < WORTH_A_GPU
+        ranker_of_job = self._ranker("cpu" if is_small else self._device)
+        return Lists(*ranker_of_job.top(vectors, count, allowed, skipped))
+
+    def _ranker(self, device: str) -> Ranker:
         if device not in self._rankers:
             backend = pick_backend(DeviceOptions(device=device, threads=self._threads), [TOP_CHECK])
             if device == "auto":
                 log.info("Ranking on %s (%s).", backend.name, backend.description)
             self._rankers[device] = make_ranker(backend, self._vectors, self._biases)
-        return Lists(*self._rankers[device].top(vectors, count, allowed, skipped))
+        return self._rankers[device]
 
 
 def joined(pieces: Any, lists: int, length: int) -> Lists:

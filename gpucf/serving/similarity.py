@@ -17,15 +17,30 @@ from gpucf.errors import DataError
 from gpucf.options.running import DeviceOptions
 from gpucf.resources import require_memory
 from gpucf.serving.id_arguments import given_ids, is_one_id
-from gpucf.serving.recommending import RESULT_COST, allowed_rows
+from gpucf.serving.recommending import RESULT_COST
+from gpucf.serving.rules import allowed_rows
 from gpucf.serving.search import Lists, Search, joined
 from gpucf.trained import seen
 from gpucf.trained.model import TrainedModel
 from gpucf.trained.profile import Side, trained_rows
 from gpucf.trained.seen import ItemLists
-from gpucf.trained.unknown_ids import check_listed, known_ids
+from gpucf.trained.unknown_ids import KnownIds, check_listed, known_ids
 
 DOUBT = 10  # ratings
+
+
+def known_rows(side: Side, own: KnownIds, other: KnownIds, ids: Any) -> np.ndarray:
+    """The row of each raw id, or of every one for None; -1 for an unknown one."""
+    ids = own.ids.column if ids is None else given_ids(ids, f"{side} id")
+    rows = trained_rows(own.ids.lookup(ids), own.counts)
+    unknown = int(np.count_nonzero(rows < 0))
+    if unknown and unknown == len(rows):
+        raise DataError(
+            f"Every {side} asked for is unknown to the model ({unknown:,} in all), so there is "
+            "nothing to list. Check the ids, or fold their ratings in with update."
+        )
+    check_listed(side, own, other, ids, unknown, "their lists are empty")
+    return rows
 
 
 class Neighbours:
@@ -46,17 +61,7 @@ class Neighbours:
         return min(n, int(np.count_nonzero(allowed))), allowed
 
     def rows_of(self, ids: Any) -> np.ndarray:
-        """The row of each raw id, or of every one for None; -1 for an unknown one."""
-        ids = self.ids.column if ids is None else given_ids(ids, f"{self.side} id")
-        rows = trained_rows(self.ids.lookup(ids), self._own.counts)
-        unknown = int(np.count_nonzero(rows < 0))
-        if unknown and unknown == len(rows):
-            raise DataError(
-                f"Every {self.side} asked for is unknown to the model ({unknown:,} in all), so "
-                "nothing is like them. Check the ids, or fold their ratings in with update."
-            )
-        check_listed(self.side, self._own, self._other, ids, unknown, "their lists are empty")
-        return rows
+        return known_rows(self.side, self._own, self._other, ids)
 
     def similar(self, ids: Any, n: int, allow: Any, deny: Any) -> tuple[np.ndarray, np.ndarray]:
         is_one = ids is not None and is_one_id(ids)

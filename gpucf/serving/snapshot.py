@@ -9,9 +9,11 @@ from gpucf.data.columns import IdColumn, as_values
 from gpucf.data.ratings import Ratings, thread_count
 from gpucf.options.running import DeviceOptions
 from gpucf.options.serving import RANKING
+from gpucf.serving.audience import Audience
 from gpucf.serving.id_arguments import given_ids, is_one_id
 from gpucf.serving.new_ratings import note_unknown_items, typical_click
 from gpucf.serving.recommending import Recommender
+from gpucf.serving.rules import refuse_per_user
 from gpucf.serving.similarity import Neighbours
 from gpucf.serving.updating import visited
 from gpucf.trained.model import TrainedModel
@@ -28,11 +30,17 @@ class Snapshot:
         self._options = DeviceOptions(device=device, threads=self.threads)
         self._neighbours: dict[Side, Neighbours] = {}
         self._recommenders: dict[str, Recommender] = {}
+        self._audiences: dict[str, Audience] = {}
 
     def recommender(self, by: str = "auto") -> Recommender:
         if not (isinstance(by, str) and by in self._recommenders):
             self._recommenders[by] = Recommender(self.model, self._options, RANKING.check("by", by))
         return self._recommenders[by]
+
+    def audience(self, by: str) -> Audience:
+        if (by := RANKING.check("by", by)) not in self._audiences:
+            self._audiences[by] = Audience(self.recommender(by), self._options)
+        return self._audiences[by]
 
     def neighbours(self, side: Side) -> Neighbours:
         if side not in self._neighbours:
@@ -48,6 +56,7 @@ class Snapshot:
     def recommend_from(
         self, items: Any, values: Any, n: int, allow: Any, deny: Any, by: str
     ) -> tuple[np.ndarray, np.ndarray]:
+        refuse_per_user(allow, deny)
         if isinstance(items, Mapping) and values is None:
             items, values = list(items), list(items.values())
         elif is_one_id(items) and values is not None and np.ndim(values) == 0:

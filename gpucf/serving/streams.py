@@ -12,6 +12,7 @@ from gpucf.data.ids import IdMap
 from gpucf.data.twins import as_meant
 from gpucf.errors import DataError, OptionError
 from gpucf.options.serving import DEFAULT_REASONS
+from gpucf.serving.audience import Audience
 from gpucf.serving.explaining import Explainer
 from gpucf.serving.id_arguments import given_ids
 from gpucf.serving.predicting import predict_rows
@@ -36,9 +37,9 @@ def stream_recommendations(
 ) -> Iterator[Any]:
     model, skipped = recommender.model, recommender.skipped(include_seen)
     explainer, table = Explainer(recommender) if explain else None, _Table(model.items, titles)
-    n, allowed = recommender.narrow(n, allow, deny)
     owners = _owners(users, model.users, "user")
     rows = recommender.rows_of(owners)
+    n, rules = recommender.rules_for(owners, n, allow, deny)
 
     def more_columns(run: slice, lists: Lists) -> Columns:
         filled, columns = lists.rows >= 0, {}
@@ -55,7 +56,7 @@ def stream_recommendations(
             columns["prediction"] = to_arrow(predict_rows(model, *pairs, recommender.threads))
         return columns
 
-    stream = recommender.stream(rows, n, allowed, skipped)
+    stream = recommender.stream(rows, n, rules, skipped)
     return table.batches(("user", "item"), owners, stream, more_columns)
 
 
@@ -68,6 +69,14 @@ def stream_similar(
     owners = _owners(ids, neighbours.ids, neighbours.side)
     stream = neighbours.stream(neighbours.rows_of(owners), n, allowed)
     return _Table(neighbours.ids, titles).batches((neighbours.side, "similar"), owners, stream)
+
+
+def stream_audience(
+    audience: Audience, items: Any, n: int, allow: Any, deny: Any, include_seen: bool
+) -> Iterator[Any]:
+    owners = _owners(items, audience.model.items, "item")
+    stream = audience.search(owners, n, allow, deny, include_seen)[-1]
+    return _Table(audience.model.users, None).batches(("item", "user"), owners, stream)
 
 
 def _owners(asked: Any, ids: IdMap, side: Side) -> IdColumn:

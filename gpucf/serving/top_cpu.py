@@ -1,7 +1,8 @@
 """Exact top-N in one pass: scores are made in registers, and few are ever looked at.
 
 Items lie in panels, likely winners first. A user passes over a panel if no item of it could beat
-the worst of the user's best so far, by the bound bias + |user| |item|.
+the worst of the user's best so far, by the bound bias + |user| |item|, or if none is on the user's
+own allow list.
 """
 
 import math
@@ -12,6 +13,7 @@ from gpucf.data.arrays import frozen
 from gpucf.jit.compiler import helper, kernel
 from gpucf.jit.selection import at_least, lowest_bit
 from gpucf.jit.vectors import CACHE_LINE, LANES, load, store
+from gpucf.lazy import cached_property
 from gpucf.threads import run_tasks
 from gpucf.trained.seen import ItemLists
 
@@ -22,6 +24,7 @@ ROUNDING = 2.0**-22  # for each column, well above what float32 can add to a sco
 WINNING_COSINE = 0.5  # a guess, which only orders the panels
 NOTHING = np.float32(-np.inf)
 u64 = np.uint64
+_NO_PLACES = frozen(np.empty(0, np.uint32))
 
 
 class CpuRanker:
@@ -46,19 +49,36 @@ class CpuRanker:
         )
         self._items = panels, rows.astype(np.uint32).ravel(), *(b.max(axis=1) for b in bounds)
 
+    @cached_property
+    def _places(self) -> np.ndarray:
+        """Where each item lies in the panels. Its padding comes later."""
+        return frozen(np.unique(self._items[1], return_index=True)[1], np.uint32)
+
     def top(
-        self, vectors: np.ndarray, count: int, allowed: np.ndarray, skipped: ItemLists
+        self,
+        vectors: np.ndarray,
+        count: int,
+        allowed: np.ndarray,
+        skipped: ItemLists,
+        only: ItemLists | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
+        """With `only`, an item must also be in the user's list of those, in any order."""
         users = len(vectors)
         rows, scores = np.empty((users, count), np.int32), np.empty((users, count), np.float32)
         vectors, allowed = frozen(vectors, np.float32), frozen(allowed)
         offsets, items = frozen(skipped.offsets), frozen(skipped.items, np.uint32)
+        own_offsets, own_items, places = offsets, items, _NO_PLACES
+        if only is not None:
+            own_offsets, own_items = frozen(only.offsets), frozen(only.items, np.uint32)
+            places = self._places
 
         def search(run: slice) -> None:
             marks = np.zeros(self._item_count, np.uint64)
             scratch = np.empty(GROUP), np.empty(GROUP, np.uint64), np.empty(3 * PANEL, np.float32)
             lists = allowed, offsets[run.start :], items, marks
-            _search(*self._items, vectors[run], *lists, *scratch, rows[run], scores[run])
+            lanes = np.zeros((0 if only is None else len(self._items[2]), GROUP), np.uint64)
+            own = own_offsets[run.start :], own_items, places, lanes
+            _search(*self._items, vectors[run], *lists, *own, *scratch, rows[run], scores[run])
 
         if users <= GROUP:
             search(slice(0, users))
@@ -129,13 +149,17 @@ def _search(
     offsets: np.ndarray,
     skipped: np.ndarray,
     marks: np.ndarray,  # [items], zeros: a bit for each user of the group who skips the item
+    own_offsets: np.ndarray,
+    own_items: np.ndarray,
+    places: np.ndarray,
+    lanes: np.ndarray,  # [panels or 0, GROUP], zeros: a bit for each item on a user's allow list
     norms: np.ndarray,
     active: np.ndarray,
     tile: np.ndarray,
     rows: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    width, count = vectors.shape[1], rows.shape[1]
+    width, count, has_own = vectors.shape[1], rows.shape[1], len(lanes) > 0
     for first in range(0, len(vectors), GROUP):
         last = min(first + GROUP, len(vectors))
         for user in range(u64(first), u64(last)):
@@ -147,6 +171,10 @@ def _search(
                 rows[user, place], scores[user, place] = -1, NOTHING
             for entry in range(u64(offsets[user]), u64(offsets[user + u64(1)])):
                 marks[skipped[entry]] |= u64(1) << user % u64(GROUP)
+            if has_own:
+                for entry in range(u64(own_offsets[user]), u64(own_offsets[user + u64(1)])):
+                    spot = u64(places[own_items[entry]])
+                    lanes[spot // u64(PANEL), user % u64(GROUP)] |= u64(1) << spot % u64(PANEL)
 
         for panel in range(len(bias_bounds)):
             waiting, start = 0, panel * (width + 1) * PANEL
@@ -154,6 +182,11 @@ def _search(
                 active[u64(waiting)] = user
                 bound = bias_bounds[panel] + norm_bounds[panel] * norms[user % u64(GROUP)]
                 waiting += bound >= scores[user, 0]
+            if has_own:
+                within_bound, waiting = waiting, 0
+                for at in range(within_bound):
+                    active[u64(waiting)] = active[at]
+                    waiting += lanes[panel, active[at] % u64(GROUP)] != 0
             for at in range(0, waiting, 3):
                 members = min(waiting - at, 3)
                 a, x = active[at], load(panels, start, PANEL)
@@ -177,6 +210,8 @@ def _search(
                 for member in range(members):
                     user = active[u64(at + member)]
                     hopeful = at_least(load(tile, member * PANEL, PANEL), scores[user, 0])
+                    if has_own:
+                        hopeful &= lanes[panel, user % u64(GROUP)]
                     while hopeful:
                         lane = lowest_bit(hopeful)
                         hopeful &= hopeful - u64(1)
@@ -194,3 +229,6 @@ def _search(
                 _sink(rows, scores, user, size, row, score)
         for entry in range(u64(offsets[first]), u64(offsets[last])):
             marks[skipped[entry]] = 0
+        for panel in range(len(lanes)):
+            for member in range(GROUP):
+                lanes[panel, member] = 0

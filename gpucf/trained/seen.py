@@ -104,6 +104,73 @@ def without(lists: ItemLists, dropped: ItemLists) -> ItemLists:
     return ItemLists(lists.offsets - dropped.offsets, np.delete(lists.items, places))
 
 
+def renumbered(lists: ItemLists, rows: np.ndarray, new_items: np.ndarray) -> ItemLists:
+    """The lists of `rows`, with item i as `new_items[i]`, or left out if that is -1.
+
+    Their order stays as it is, so they ascend only if `new_items` does.
+    """
+    offsets = np.zeros(len(rows) + 1, np.int64)
+    items = np.empty(lengths(lists, rows).sum(), np.uint32)
+    given = frozen(lists.offsets), frozen(lists.items, np.uint32), frozen(rows, np.int64)
+    _renumber(*given, frozen(new_items, np.int32), offsets, items)
+    return ItemLists(offsets, items[: offsets[-1]])
+
+
+@kernel
+def _renumber(
+    starts: np.ndarray,
+    listed: np.ndarray,
+    rows: np.ndarray,
+    new_items: np.ndarray,
+    offsets: np.ndarray,
+    items: np.ndarray,
+) -> None:
+    filled = np.uint64(0)
+    for at, row in enumerate(rows):
+        if row >= 0:
+            for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+                items[filled] = item = new_items[listed[entry]]
+                filled += np.uint64(item >= 0)
+        offsets[at + 1] = filled
+
+
+def interleaved(one: ItemLists, other: ItemLists) -> ItemLists:
+    """The entries of both, list by list. An item that is in both comes twice."""
+    items = np.empty(len(one.items) + len(other.items), np.uint32)
+    _interleave(*(frozen(array) for array in (*one, *other)), items)
+    return ItemLists(one.offsets + other.offsets, items)
+
+
+@kernel
+def _interleave(
+    offsets: np.ndarray,
+    listed: np.ndarray,
+    other_offsets: np.ndarray,
+    other_listed: np.ndarray,
+    items: np.ndarray,
+) -> None:
+    for user in range(len(offsets) - 1):
+        at, end = np.uint64(offsets[user]), np.uint64(offsets[user + 1])
+        other_at, other_end = np.uint64(other_offsets[user]), np.uint64(other_offsets[user + 1])
+        while at < end and other_at < other_end:
+            is_first = listed[at] < other_listed[other_at]
+            items[at + other_at] = min(listed[at], other_listed[other_at])
+            at, other_at = at + np.uint64(is_first), other_at + np.uint64(not is_first)
+        for rest in range(at, end):
+            items[rest + other_at] = listed[rest]
+        for rest in range(other_at, other_end):
+            items[end + rest] = other_listed[rest]
+
+
+def holders(lists: ItemLists, items: np.ndarray, item_count: int) -> ItemLists:
+    """For each of `items`, the lists that hold it. A row of -1 is in none."""
+    is_wanted = np.zeros(item_count, bool)
+    is_wanted[items[items >= 0]] = True
+    places = np.flatnonzero(is_wanted[lists.items])
+    keys = pair_keys(lists.items[places], np.searchsorted(lists.offsets, places, "right") - 1)
+    return ItemLists.of_keys(np.sort(keys), item_count).take(items)
+
+
 def merged(
     lists: ItemLists,
     old_users: np.ndarray,

@@ -66,7 +66,7 @@ def test_allow_and_deny_narrow_the_list():
         *ranked[8:10],
     ]
     with pytest.raises(DataError, match="allow list"):
-        model.recommend(3, allow=[])
+        model.recommend(3, allow=["misspelt"])
 
 
 def test_a_short_list_is_never_filled_up_with_seen_items():
