@@ -9,6 +9,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
+from pyarrow import parquet
+
 from gpucf.data.ids import IdMap
 from gpucf.data.ratings import Ratings
 from gpucf.data.roles.cells import SAMPLE, Rows, column_of
@@ -65,21 +67,25 @@ def _readable_again(source: Source) -> Callable[[], Source]:
 
 
 def _first_rows(file: Callable[[], Source], ids: IdMap, encoding: str) -> Rows:
-    """Pairs may run to many millions, so the usual forms are not read whole."""
-    with opened(source := file()) as content:
+    """Empty for a file with no rules. Pairs may run to millions, so are seldom read whole."""
+    source, rows = file(), []
+    with opened(source) as content:
         if content.start.startswith(b"PAR1"):
             with failures_named(source.name):
                 if content.is_plain and _names_both(names := parquet_names(source)):
-                    return [names]
+                    return [names] if parquet.read_metadata(source.path).num_rows else []
         elif b"\0" not in content.start:
             text = TextFile(source, content, encoding, Span()).first.text(source.name)
             lines = split_lines(text.removeprefix("\ufeff"))[:SAMPLE]
             rows = [cells for _, cells in records(lines, separator_of(ids, lines)) if cells]
-            if rows:
-                is_spaced = max(map(len, rows)) == 1 and not _known_share(column_of(rows, 0), ids)
-                return [row[0].split() for row in rows] if is_spaced else rows
-    tables = read_tables(file(), encoding, partial(separator_of, ids))
-    return tables[0].rows[:SAMPLE] if tables else []
+    if not rows:
+        tables = read_tables(file(), encoding, partial(separator_of, ids))
+        rows = tables[0].rows[:SAMPLE] if tables else []
+    if rows and max(map(len, rows)) == 1 and not _known_share(column_of(rows, 0), ids):
+        # A list of ids is never split at spaces, but pairs may be.
+        spaced = [row[0].split() for row in rows]
+        rows = spaced if len(set(map(len, spaced))) == 1 else rows
+    return [] if len(rows) == 1 and _names_both(rows[0]) else rows
 
 
 def _names_both(names: list[str]) -> bool:

@@ -43,9 +43,10 @@ def test_the_file_keeps_no_row_of_theirs_and_others_keep_their_lists(kind, tmp_p
     np.testing.assert_equal(loaded.recommend(kept), lists)
     np.testing.assert_equal(loaded.recommend(3), loaded.recommend("never heard of"))
 
-    later = new_ratings(kind, [4, 5, 6], [7, 900, 900], [5, 4, 5])
+    later = new_ratings(kind, [4, 4], [7, 900], [5, 4])
     never = trained(kind).update(new_ratings(kind, [4, 4], [1, 2], [5, 5])).update(later)
-    np.testing.assert_equal(loaded.update(later).recommend([4, 5]), never.recommend([4, 5]))
+    np.testing.assert_equal(loaded.update(later).recommend(4), never.recommend(4))
+    np.testing.assert_equal(loaded.trained.item_counts, never.trained.item_counts)
 
 
 def test_a_newcomer_s_features_go_too(tmp_path):
@@ -75,7 +76,7 @@ def test_the_gate_takes_an_export_that_lacks_them(seen, tmp_path):
 def test_a_removal_does_not_overwrite_a_newer_file(saved):
     model = gpucf.load(saved).remove_users(3)
     gpucf.remove_users(saved, 4)
-    with pytest.raises(GpucfError, match="replaced|changed"):
+    with pytest.raises(GpucfError, match=r"replaced|changed"):
         model.save(saved)
     with pytest.raises(DataError, match="leave none"):
         model.remove_users(model.user_ids)
