@@ -9,7 +9,6 @@ import numpy as np
 
 from gpucf.als.confidence import Confidence
 from gpucf.als.exact import SPARE_ROWS, Systems, find_reasons, fit_rows
-from gpucf.als.trend import Trend
 from gpucf.als.weights import SideRule
 from gpucf.data.arrays import frozen
 from gpucf.data.matrix import RatingMatrix, ValueRange, balanced_cuts
@@ -20,6 +19,7 @@ from gpucf.trained.liking import Liking
 from gpucf.trained.parameters import Bilinear, ChoiceParameters, FoldIn, RowArrays, Stored
 from gpucf.trained.profile import SIDES, Biases, DataProfile, Side
 from gpucf.trained.targets import CLICKS, Target
+from gpucf.trained.trend import Trend
 
 # A user gets up to this share of the mean user, which halves by that many clicks. So few say too
 # little to outweigh what most people choose.
@@ -54,7 +54,6 @@ class ALSParameters(ChoiceParameters[Vectors]):
     user_gram: np.ndarray  # float32 [factors, factors]
     item_gram: np.ndarray  # float32 [factors]: the factors are turned to make it diagonal
     mean_user: np.ndarray  # float32 [factors]
-    trend: Trend | None = None
 
     @property
     def target(self) -> Target:
@@ -77,17 +76,6 @@ class ALSParameters(ChoiceParameters[Vectors]):
 
     def _trending(self, scores: np.ndarray, items: Any) -> np.ndarray:
         return scores * self.trend.gains[items] if self.trend else scores
-
-    def with_rows(self, side: Side, convert: Callable[[np.ndarray], np.ndarray]) -> Self:
-        moved = super().with_rows(side, convert)
-        return (
-            replace(moved, trend=self.trend.with_rows(convert))
-            if self.trend and side == "item"
-            else moved
-        )
-
-    def following(self, items: np.ndarray, times: np.ndarray, is_new: np.ndarray) -> Self:
-        return replace(self, trend=self.trend and self.trend.after(items, times, is_new))
 
     def codes(self, values: np.ndarray) -> np.ndarray:
         return self.confidence.codes(values)

@@ -14,7 +14,6 @@ from gpucf.als.options import ALSOptions
 from gpucf.als.parameters import ALSParameters, Vectors, prior_shares
 from gpucf.als.search import DEPTH, FOR_CHEAP_SWEEPS, FOR_COSTLY_SWEEPS, PenaltySearch
 from gpucf.als.trainer import AlsTrainer, make_kernels
-from gpucf.als.trend import Trend
 from gpucf.als.trend_search import search_trend
 from gpucf.als.weights import SideRule, items_in_effect
 from gpucf.als.width import Budget, Size, choose_width
@@ -24,6 +23,7 @@ from gpucf.lazy import cached_property
 from gpucf.threads import run_slices
 from gpucf.trained.parameters import CONFIDENCES
 from gpucf.trained.profile import SIDES
+from gpucf.trained.trend import Trend
 from gpucf.training.driver import Outcome, Phase, State
 from gpucf.training.job import Fitted, Job
 from gpucf.training.user_slice import user_slice

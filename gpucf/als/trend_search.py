@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpucf.als.trend import DAY, Trend
 from gpucf.data.ratings import Ratings
 from gpucf.evaluation.evaluator import Lister
 from gpucf.evaluation.metrics import ndcg_name
 from gpucf.threads import slices
 from gpucf.trained.latest_times import in_seconds
 from gpucf.trained.targets import CLICKS
+from gpucf.trained.trend import DAY, Trend
 from gpucf.training.job import Job
 
 log = logging.getLogger("gpucf")

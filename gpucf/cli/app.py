@@ -27,7 +27,7 @@ COMMANDS = {
     "recommend": "list the best unseen items for users",
     "similar": "list the items or users most like given ones",
     "audience": "list the best users for items",
-    "clusters": "list a co-clustering's labels or block means",
+    "clusters": "list a co-clustering's labels, block means or telling items",
     "evaluate": "score a model on held-out ratings",
     "update": "fold new users, items and ratings into a model",
     "remove-users": "drop users from a model",

@@ -15,7 +15,7 @@ from gpucf.data.columns import IdColumn
 from gpucf.device.cuda.self_check import SelfCheck
 from gpucf.options.serving import DEFAULT_LENGTH, LENGTH
 from gpucf.serving.id_arguments import given_ids
-from gpucf.serving.streams import Titles, _Table
+from gpucf.serving.streams import ListTable, Titles
 from gpucf.trained.profile import Side
 from gpucf.training.job import Fitted, Job
 
@@ -88,7 +88,7 @@ class CoClustering(ModelOfValues[CoClusteringParameters], CoClusteringOptions):
         model = self.trained
         items = cast(CoClusteringParameters, model.parameters).items
         lists = telling_lists(items, model.baseline.noise, LENGTH.check("n", n))
-        clusters, table = np.arange(len(lists.rows)), _Table(model.items, titles)
+        clusters, table = np.arange(len(lists.rows)), ListTable(model.items, titles)
         return next(table.batches(("user_cluster", "item"), clusters, iter([(slice(None), lists)])))
 
     def _labels(self, side: Side, ids: IdColumn | None) -> np.ndarray:

@@ -102,6 +102,7 @@ def _compare(
         raise refusal("One model is of clicks and the other of ratings.")
     check_coverage(new, old, limit)
     check_size_and_age(sizes(new), new.latest_times, old)
+    is_future = new.summary.get("held_out", {}).get("split") == "time"
     # A pair that either model trained on would flatter it.
     if isinstance(held_out, GateSample):
         ratings, rest, new = held_out
@@ -113,7 +114,7 @@ def _compare(
     else:
         ratings, errors = held_out, 0
         is_fair = old.untrained(ratings) & ~new.trained_on(ratings)
-        if new.summary.get("held_out", {}).get("split") == "time":
+        if is_future:
             is_fair = _on_equal_terms(is_fair, new.align(ratings), old.align(ratings))
         cure = "Use the same seed (--seed), split (--split) and test_size (--test-size) every time."
     if new.target.is_ranking:  # lists are averaged over users, who must be the same
@@ -123,6 +124,8 @@ def _compare(
             f"Only {is_fair.sum():,} of the {len(ratings):,} held-out pairs are new to both "
             f"models, too few to compare them. {cure}"
         )
+    if not is_future:  # ratings from all times would count a trend against its model
+        snapshot, old = Snapshot(new.without_trend(), *snapshot.given), old.without_trend()
     unfair, fair = ratings.divide(is_fair, threads=snapshot.threads)
     return _judge(snapshot, Snapshot(old, *snapshot.given), fair, unfair, limit, errors)
 

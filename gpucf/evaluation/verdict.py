@@ -80,7 +80,7 @@ def _doubts(model: TrainedModel, scores: Evaluation, from_training: bool) -> Ite
             yield f"With so few {count}, chance could change this verdict."
     if from_training and model.split and model.recent_counts is not None:
         yield (
-            "The test ratings were drawn at random, which can flatter the lists. To see how they "
+            "The test ratings were drawn at random, which misjudges lists. To see how they "
             "do on the future, train with --split time."
         )
     if from_training:

@@ -36,7 +36,7 @@ def stream_recommendations(
     explain: bool,
 ) -> Iterator[Any]:
     model, skipped = recommender.model, recommender.skipped(include_seen)
-    explainer, table = Explainer(recommender) if explain else None, _Table(model.items, titles)
+    explainer, table = Explainer(recommender) if explain else None, ListTable(model.items, titles)
     owners = _owners(users, model.users, "user")
     rows = recommender.rows_of(owners)
     n, rules = recommender.rules_for(owners, n, allow, deny)
@@ -68,7 +68,7 @@ def stream_similar(
     n, allowed = neighbours.narrow(n, allow, deny)
     owners = _owners(ids, neighbours.ids, neighbours.side)
     stream = neighbours.stream(neighbours.rows_of(owners), n, allowed)
-    return _Table(neighbours.ids, titles).batches((neighbours.side, "similar"), owners, stream)
+    return ListTable(neighbours.ids, titles).batches((neighbours.side, "similar"), owners, stream)
 
 
 def stream_audience(
@@ -76,7 +76,7 @@ def stream_audience(
 ) -> Iterator[Any]:
     owners = _owners(items, audience.model.items, "item")
     stream = audience.search(owners, n, allow, deny, include_seen)[-1]
-    return _Table(audience.model.users, None).batches(("item", "user"), owners, stream)
+    return ListTable(audience.model.users, None).batches(("item", "user"), owners, stream)
 
 
 def _owners(asked: Any, ids: IdMap, side: Side) -> IdColumn:
@@ -89,7 +89,7 @@ def _owners(asked: Any, ids: IdMap, side: Side) -> IdColumn:
     return asked if ids.is_text else integers_if_plain(asked)
 
 
-class _Table:
+class ListTable:
     """Turns rows of the `listed` ids into Arrow columns, in which a row of -1 is null."""
 
     def __init__(self, listed: IdMap, titles: Titles) -> None:

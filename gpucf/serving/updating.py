@@ -79,7 +79,7 @@ def _following(
     new: TrainedModel, old: TrainedModel, ratings: Ratings, pairs: Pairs
 ) -> TrainedModel:
     """Brings the trend up to date."""
-    if not (chooser := new.chooser):
+    if not ((chooser := new.chooser) and chooser.trend):
         return new
     times = np.full(len(ratings), np.nan) if ratings.timestamps is None else ratings.timestamps
     times = in_seconds(times)
@@ -88,12 +88,8 @@ def _following(
     if old.seen is None:  # only its time can show that a click has come before
         is_new = np.isnan(times)
     is_click = chooser.codes(pairs.values) > 0
-    chooser = chooser.following(pairs.items[is_click], times[is_click], is_new[is_click])
-    return (
-        dataclasses.replace(new, choices=chooser)
-        if new.choices
-        else dataclasses.replace(new, parameters=chooser)
-    )
+    trend = chooser.trend.after(pairs.items[is_click], times[is_click], is_new[is_click])
+    return new.with_chooser(dataclasses.replace(chooser, trend=trend))
 
 
 def with_more_ids(old: TrainedModel, users: IdMap, items: IdMap) -> TrainedModel:

@@ -71,6 +71,15 @@ class TrainedModel(DataProfile):
         last = self.learners[-1]
         return last if isinstance(last, ChoiceParameters) else None
 
+    def with_chooser(self, chooser: ChoiceParameters[Any]) -> "TrainedModel":
+        changed: Any = {"choices" if self.choices else "parameters": chooser}
+        return dataclasses.replace(self, **changed)
+
+    def without_trend(self) -> "TrainedModel":
+        if not (self.chooser and self.chooser.trend):
+            return self
+        return self.with_chooser(dataclasses.replace(self.chooser, trend=None))
+
     def with_rows(self, side: Side, convert: Callable[[np.ndarray], np.ndarray]) -> "TrainedModel":
         """With `convert` applied to every array that has a row for each id of `side`."""
         biases: Any = {f"{side}s": convert(self.baseline.of(side))}

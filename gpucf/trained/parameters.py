@@ -12,6 +12,7 @@ from gpucf.data.matrix import RatingMatrix, ValueRange
 from gpucf.trained.archive import Arrays
 from gpucf.trained.profile import Biases, DataProfile, Side
 from gpucf.trained.targets import Target
+from gpucf.trained.trend import Trend
 
 RowsT = TypeVar("RowsT", bound="RowArrays")
 # A confidence is kept as a code of seven bits. Code 0 is no click, and the others are 7% apart.
@@ -155,16 +156,17 @@ class ChoiceParameters(Parameters[RowsT]):
     The values that `fold_in` gets are confidences.
     """
 
+    trend: Trend | None = None  # its gains multiply every score
+
     @abstractmethod
     def codes(self, values: np.ndarray) -> np.ndarray:
         """The confidence of each value, as a uint8 place in `CONFIDENCES`."""
 
-    @abstractmethod
-    def following(self, items: np.ndarray, times: np.ndarray, is_new: np.ndarray) -> Self:
-        """With what is popular now brought up to date, by clicks on these rows.
-
-        `times` are seconds, or NaN. `is_new` flags the pairs that the model has not learnt before.
-        """
+    def with_rows(self, side: Side, convert: Callable[[np.ndarray], np.ndarray]) -> Self:
+        moved = super().with_rows(side, convert)
+        if not (self.trend and side == "item"):
+            return moved
+        return dataclasses.replace(moved, trend=self.trend.with_rows(convert))
 
     @abstractmethod
     def vectors(self, side: Side) -> np.ndarray:

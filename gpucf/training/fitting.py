@@ -119,6 +119,11 @@ def fit(
     model = replace(model, summary=_summary(job, model, fitted, comm.name, *scores))
     if inputs.cut:
         model.summary["held_out"] = inputs.cut.facts
+    if model.split and model.chooser and model.chooser.trend:
+        log.warning(
+            "The lists follow a trend, which test ratings from all times cannot judge. To score "
+            "them on the future, add split (--split) time."
+        )
     if comm.size > 1:
         model = join(model, inputs, comm)
     model.summary["seconds"]["total"] = stopwatch.total()

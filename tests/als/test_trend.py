@@ -116,3 +116,20 @@ def test_a_few_clicks_after_a_long_pause_do_not_take_over():
 def test_an_impossible_half_life_is_refused(value):
     with pytest.raises(OptionError, match="half_life"):
         als(half_life=value)
+
+
+def test_repeat_purchases_do_not_hide_the_trend():
+    users, items, times = PAST
+    again = np.random.default_rng(0).random(len(users)) < 0.3
+    late = np.full(again.sum(), times.max()) - np.arange(again.sum())
+    repeats = timed(
+        *map(np.concatenate, ([users, users[again]], [items, items[again]], [times, late]))
+    )
+    assert als().fit(repeats).parameters.trend is not None
+
+
+def test_a_random_split_does_not_keep_a_trend_from_being_published(tmp_path):
+    als(half_life="none").fit(timed(*PAST), test_size=0.2).save(tmp_path / "model.npz")
+    model = als().fit(timed(*PAST), test_size=0.2)
+    gpucf.publish(model, tmp_path / "model.npz", max_regression=0.02)
+    assert gpucf.load(tmp_path / "model.npz").parameters.trend is not None

@@ -5,6 +5,7 @@
 
 import contextlib
 import json
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,12 +19,13 @@ HERE = Path(__file__).parent
 USERS, ITEMS = ["u0", "u7", "u11", "stranger"], [3, 0, 99, 5]
 
 
-def ratings(users=12, items=9, clicks=False):
+def ratings(users=12, items=9, clicks=False, timed=False):
     cells = [(u, i) for u in range(users) for i in range(items) if (u + 2 * i) % 3]
     return gpucf.Ratings.from_arrays(
         [f"u{user}" for user, _ in cells],
         [item for _, item in cells],
         None if clicks else [1 + (user * item + user) % 5 for user, item in cells],
+        timestamps=[86_400 * item for _, item in cells] if timed else None,
     )
 
 
@@ -53,6 +55,7 @@ class ModelSample(NamedTuple):
     updated: bool = False
     since: int = 1  # the format version
     features: bool = False
+    timed: bool = False
     until: int = FORMAT_VERSION
 
 
@@ -69,6 +72,7 @@ MODELS = {
     "als-no-seen": ModelSample(als, clicks=True, seen=False, since=2),
     "als-ratings-updated": ModelSample(als, updated=True, since=2),
     "fpsgd-features": ModelSample(fpsgd, updated=True, since=3, features=True),
+    "als-trend": ModelSample(partial(als, half_life=2), clicks=True, since=3, timed=True),
     "als-features": ModelSample(als, clicks=True, since=3, features=True),
 }
 
@@ -116,7 +120,9 @@ def write_model(path, sample):
         items, users = [*range(9), 99], [*(f"u{user}" for user in range(12)), "stranger"]
         tables["item_features"] = pa.table({"item": items, "tags": ["a|b", "b|c"] * 5})
         tables["user_features"] = pa.table({"user": users, "age": [20, 30, 40] * 4 + [25]})
-    model = sample.make(epochs=6).fit(ratings(clicks=sample.clicks), test_size=0.2, **tables)
+    model = sample.make(epochs=6).fit(
+        ratings(clicks=sample.clicks, timed=sample.timed), test_size=0.2, **tables
+    )
     model.save(path, seen=sample.seen)
     if sample.updated:
         gpucf.load(path).update(new_ratings()).save(path)
