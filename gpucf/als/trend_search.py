@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpucf.data.ratings import Ratings
+from gpucf.data.time_splits import Timed
 from gpucf.evaluation.evaluator import Lister
 from gpucf.evaluation.metrics import ndcg_name
 from gpucf.threads import slices
@@ -14,6 +15,7 @@ from gpucf.trained.latest_times import in_seconds
 from gpucf.trained.targets import CLICKS
 from gpucf.trained.trend import DAY, Trend
 from gpucf.training.job import Job
+from gpucf.training.recency import Recency
 
 log = logging.getLogger("gpucf")
 HALF_LIVES = 1 / 400, 1 / 100, 1 / 25, 1 / 8  # of the time that the clicks span
@@ -62,8 +64,16 @@ def search_trend(
     recency, ratings = job.data.recency, job.data.ratings
     assert recency
     # Lists leave out what a user has chosen before, so only first choices are to be foreseen.
-    times = _times_at(ratings, recency.cut)
-    is_latest = times > recency.cut
+    timed = (
+        None
+        if ratings.timestamps is None
+        else Timed(ratings.matrix, ratings.timestamps, ratings.repeats)
+    )
+    cut = (
+        Recency.of(timed.first_times() if timed else None, job.data.count, job.comm) or recency
+    ).cut
+    times = _times_at(ratings, cut)
+    is_latest = times > cut
     is_earlier = is_click & ~is_latest
     offsets, counts = ratings.matrix.offsets, job.data.user_counts
     has_earlier = counts > 0
@@ -83,7 +93,7 @@ def search_trend(
         def best(trends: list[Trend]) -> Trend:
             return max(trends, key=lambda trend: score(lister_for(trend.gains)))
 
-        counted = [_count(job, is_earlier, times, days, recency.cut) for days in half_lives]
+        counted = [_count(job, is_earlier, times, days, cut) for days in half_lives]
         trend = best([replace(one, strength=STRENGTHS[1]) for one in counted])
         trend = best([replace(trend, strength=strength) for strength in STRENGTHS])
         listers = lister_for(trend.gains), lister_for(np.ones_like(trend.gains))

@@ -23,9 +23,9 @@ class Recency(NamedTuple):
     now: float
 
     @classmethod
-    def of(cls, ratings: Ratings, count: int, comm: Communicator) -> "Recency | None":
-        """Collective. None unless the times tell the latest ratings from the others."""
-        times = np.empty(0) if ratings.timestamps is None else ratings.timestamps
+    def of(cls, times: np.ndarray | None, count: int, comm: Communicator) -> "Recency | None":
+        """Collective. None unless the times tell the latest of `count` ratings from the others."""
+        times = np.empty(0) if times is None else times
         step = count // SAMPLED_TIMES + 1
         sample = np.concatenate(comm.allgather(in_seconds(times[::step].copy())).wait())
         sample = sample[np.isfinite(sample) & (sample < tomorrow())]
@@ -33,9 +33,8 @@ class Recency(NamedTuple):
             return None
         shares = SLIPS, 1 - LATEST_SHARE, 1 - SLIPS
         first, cut, now = np.quantile(sample, shares, method="lower").tolist()
-        if cut == now:  # coarse times: the last moment is the latest
-            cut = float(sample[sample < now].max(initial=now))
-        return cls(first, cut, now) if cut < now else None
+        earlier = sample[sample < now]  # with coarse times, the last moment is the latest
+        return cls(first, min(cut, float(earlier.max())), now) if len(earlier) else None
 
     def latest(self, ratings: Ratings, threads: int) -> np.ndarray:
         """Flags the ratings after the cut."""

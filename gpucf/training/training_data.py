@@ -60,7 +60,7 @@ def load_training_data(
             del matrix
             data = load_training_data(clamped, backend, comm, is_clamped=True)
             return replace(data, wild_ranges=wild_ranges)
-    recency, recent_counts = Recency.of(ratings, count, comm), None
+    recency, recent_counts = Recency.of(ratings.timestamps, count, comm), None
     if recency:
         latest = ratings.matrix.columns[recency.latest(ratings, backend.threads)]
         recent_counts = comm.allreduce(np.bincount(latest, minlength=len(item_counts))).wait()

@@ -133,3 +133,19 @@ def test_a_random_split_does_not_keep_a_trend_from_being_published(tmp_path):
     model = als().fit(timed(*PAST), test_size=0.2)
     gpucf.publish(model, tmp_path / "model.npz", max_regression=0.02)
     assert gpucf.load(tmp_path / "model.npz").parameters.trend is not None
+
+
+def test_a_few_coarse_dates_are_enough():
+    users, items, times = PAST
+    months = START + (times - START) // (15 * DAY) * (15 * DAY)
+    assert (
+        als()
+        .fit(
+            timed(
+                users[months < months.max()],
+                items[months < months.max()],
+                months[months < months.max()],
+            )
+        )
+        .parameters.trend
+    )
