@@ -6,12 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpucf.comm.team import gather_values
 from gpucf.data.ratings import Ratings
 from gpucf.data.time_splits import Timed
 from gpucf.evaluation.evaluator import Lister
 from gpucf.evaluation.metrics import ndcg_name
 from gpucf.threads import slices
-from gpucf.trained.latest_times import in_seconds
+from gpucf.trained.latest_times import as_moments
 from gpucf.trained.targets import CLICKS
 from gpucf.trained.trend import DAY, Trend
 from gpucf.training.job import Job
@@ -42,12 +43,11 @@ def _times_at(ratings: Ratings, moment: float) -> np.ndarray:
     """Each pair's latest time up to `moment`, in seconds; or a later one, if it has only such."""
     if ratings.timestamps is None:
         return np.full(len(ratings), np.nan)
-    times = in_seconds(ratings.timestamps)
+    times = as_moments(ratings.timestamps)
     if ratings.repeats and moment < np.inf:
-        earlier = ratings.repeats.where(in_seconds(ratings.repeats.times) <= moment)
-        times = times.copy()
+        earlier = ratings.repeats.where(as_moments(ratings.repeats.times) <= moment)
         times[earlier.places] = -np.inf
-        np.maximum.at(times, earlier.places, in_seconds(earlier.times))
+        np.maximum.at(times, earlier.places, as_moments(earlier.times))
     return times
 
 
@@ -79,7 +79,7 @@ def search_trend(
     has_earlier = counts > 0
     has_earlier[counts > 0] = np.logical_or.reduceat(is_earlier, offsets[:-1][counts > 0])
     future = ratings.select(is_latest & is_click & has_earlier.repeat(counts), threads=job.threads)
-    span = (recency.now - recency.first) / DAY
+    span = 2 * (recency.now - recency.median) / DAY  # which a few dates of 1970 do not stretch
     half_lives = [half_life] if half_life else [span * share for share in HALF_LIVES]
     chosen = half_life, STRENGTHS[1]
 
@@ -109,5 +109,8 @@ def search_trend(
     if not chosen[0]:
         return None
     log.info("Lists follow a trend with a half-life of %.3g days, at a strength of %g.", *chosen)
-    trend = _count(job, is_click, _times_at(ratings, np.inf), chosen[0], recency.now)
-    return replace(trend, strength=chosen[1])
+    times = _times_at(ratings, np.inf)
+    trend = _count(job, is_click, times, chosen[0], recency.now)
+    # So that an update which repeats the last clicks does not count them again.
+    soon = times[times < recency.now + chosen[0] * DAY].max(initial=recency.now)
+    return replace(trend, strength=chosen[1], now=max(gather_values(job.comm, float(soon))))

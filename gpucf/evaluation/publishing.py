@@ -124,7 +124,8 @@ def _compare(
             f"Only {is_fair.sum():,} of the {len(ratings):,} held-out pairs are new to both "
             f"models, too few to compare them. {cure}"
         )
-    if not is_future:  # ratings from all times would count a trend against its model
+    # Ratings from all times count against a trend, and updates may have shown it the future.
+    if not is_future or old.updated_users is not None:
         snapshot, old = Snapshot(new.without_trend(), *snapshot.given), old.without_trend()
     unfair, fair = ratings.divide(is_fair, threads=snapshot.threads)
     return _judge(snapshot, Snapshot(old, *snapshot.given), fair, unfair, limit, errors)

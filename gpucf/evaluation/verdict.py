@@ -62,13 +62,17 @@ def _comparisons(model: TrainedModel, scores: Evaluation) -> Iterator[_Compariso
 
 
 def _headline(comparisons: list[_Comparison]) -> str:
-    """The bad news comes first."""
-    clauses = [
-        f"{verb} {' and '.join(rivals)}"
-        for outcome, verb in ((WORSE, "loses to"), (TIED, "only ties"), (BETTER, "beats"))
-        if (rivals := [one.rival for one in comparisons if one.outcome == outcome])
-    ]
-    return f"This model {'; it '.join(clauses)}."
+    """The lists come first, and for each subject the bad news."""
+    sentences = []
+    for subject in dict.fromkeys(one.subject for one in comparisons):
+        own = [one for one in comparisons if one.subject == subject]
+        clauses = [
+            f"{verb} {' and '.join(rivals)}"
+            for outcome, verb in ((WORSE, "lose to"), (TIED, "only tie"), (BETTER, "beat"))
+            if (rivals := [one.rival for one in own if one.outcome == outcome])
+        ]
+        sentences.append(f"The {subject} {', but '.join(clauses)}.")
+    return " ".join(sentences)
 
 
 def _doubts(model: TrainedModel, scores: Evaluation, from_training: bool) -> Iterator[str]:
@@ -78,7 +82,7 @@ def _doubts(model: TrainedModel, scores: Evaluation, from_training: bool) -> Ite
         if scores.get(name, least) < least:
             count = f"{name.replace('_', ' ')} ({scores[name]:,})"
             yield f"With so few {count}, chance could change this verdict."
-    if from_training and model.split and model.recent_counts is not None:
+    if from_training and model.is_tested_on_the_past and model.recent_counts is not None:
         yield (
             "The test ratings were drawn at random, which misjudges lists. To see how they "
             "do on the future, train with --split time."

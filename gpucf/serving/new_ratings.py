@@ -60,8 +60,12 @@ def _check_weights(model: TrainedModel, ratings: Ratings) -> None:
     """Events must weigh what they did in training. New kinds may be added to named ones."""
     if ratings.events is None:
         return
-    if model.events is None and model.liking and model.liking.kind == "ratings":
-        raise DataError("The model was trained on ratings, but these are events. Give ratings.")
+    is_of_ratings = model.liking and model.liking.kind == "ratings"
+    if model.events is None and (is_of_ratings or not model.target.is_ranking):
+        raise DataError(
+            "The model was trained on ratings or amounts, but these are events. Give those, or "
+            "name their column with columns (--columns)."
+        )
     ours, theirs = model.events or {}, ratings.events
     names = ours.keys() & theirs.keys() if ours and theirs else ours.keys() | theirs.keys()
     if any(ours.get(name, 1) != theirs.get(name, 1) for name in names):

@@ -65,7 +65,10 @@ def _uncounted(model: TrainedModel, items: np.ndarray, threads: int) -> TrainedM
     """
     counts = model.item_counts - np.bincount(items, minlength=len(model.items))
     rows = np.where((counts == 0) & (model.item_counts > 0), -1, np.arange(len(counts)))
+    trend = model.chooser and model.chooser.trend  # totals, which every item's gain depends on
     model = replace(model.with_rows("item", lambda array: taken(array, rows)), item_counts=counts)
+    if model.chooser and trend:
+        model = model.with_chooser(replace(model.chooser, trend=trend))
     if "item" in model.newcomers:
         fill_newcomers(model, "item", threads)
     return model

@@ -25,9 +25,9 @@ from gpucf.serving.new_ratings import (
 from gpucf.trained import seen
 from gpucf.trained.archive import Arrays, prefixed
 from gpucf.trained.feature_maps import newcomer_rows
-from gpucf.trained.latest_times import in_seconds, tomorrow
+from gpucf.trained.latest_times import as_moments
 from gpucf.trained.model import TrainedModel
-from gpucf.trained.profile import Pairs
+from gpucf.trained.profile import Pairs, trained_rows
 from gpucf.trained.seen import ItemLists, contains, pair_keys
 from gpucf.trained.unknown_ids import NEWCOMERS
 from gpucf.trained.update_log import LEARNT, RATED_AGAIN, UpdateLog
@@ -82,8 +82,7 @@ def _following(
     if not ((chooser := new.chooser) and chooser.trend):
         return new
     times = np.full(len(ratings), np.nan) if ratings.timestamps is None else ratings.timestamps
-    times = in_seconds(times)
-    times = np.where(times < tomorrow(), times, np.nan)
+    times = as_moments(times)
     is_new = ~(old.trained_on(ratings) | brought_by_updates(old, ratings))
     if old.seen is None:  # only its time can show that a click has come before
         is_new = np.isnan(times)
@@ -149,7 +148,7 @@ def visited(old: TrainedModel, ratings: Ratings, anonymous: bool, threads: int) 
 
 def with_newcomers(old: TrainedModel, ratings: Ratings, threads: int) -> TrainedModel:
     """A model of the users of `ratings` alone, in which only those that `old` lacks learn them."""
-    old_users = old.rows("user", ratings.users.column)
+    old_users = trained_rows(old.users.lookup(ratings.users.column), old.user_counts)
     new = _with_users(old.without_seen(), ratings.users, old_users)
     is_newcomers = np.repeat(old_users < 0, np.diff(ratings.matrix.offsets))
     ratings = ratings.select(is_newcomers, threads=threads)

@@ -42,6 +42,17 @@ def in_seconds(times: np.ndarray) -> np.ndarray:
     return times
 
 
+def as_moments(times: np.ndarray) -> np.ndarray:
+    """Seconds, also from dates such as 20240601. A placeholder in the future becomes NaN."""
+    dates = times[np.isfinite(times)]
+    if len(dates) and dates.min() >= 1900_01_01 and dates.max() <= 9999_12_31:
+        year, month, day = times // 10_000, times // 100 % 100, times % 100
+        if not ((month < 1) | (month > 12) | (day < 1) | (day > 31)).any():
+            times = ((year - 1970 + (month - 1) / 12) * 365.25 + day - 1) * 86_400  # near enough
+    times = in_seconds(times)
+    return np.where(times < tomorrow(), times, np.nan)
+
+
 def _greatest(times: np.ndarray, count: int) -> np.ndarray:
     """In ascending order."""
     return np.sort(np.partition(times, -count)[-count:] if len(times) > count else times)

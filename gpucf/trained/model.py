@@ -71,6 +71,11 @@ class TrainedModel(DataProfile):
         last = self.learners[-1]
         return last if isinstance(last, ChoiceParameters) else None
 
+    @property
+    def is_tested_on_the_past(self) -> bool:
+        """Whether training held out ratings of all times."""
+        return bool(self.split) or self.summary.get("held_out", {}).get("split") == "user"
+
     def with_chooser(self, chooser: ChoiceParameters[Any]) -> "TrainedModel":
         changed: Any = {"choices" if self.choices else "parameters": chooser}
         return dataclasses.replace(self, **changed)

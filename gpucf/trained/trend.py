@@ -38,7 +38,7 @@ class Trend:
         return replace(self, recent=convert(self.recent), total=convert(self.total))
 
     def after(self, items: np.ndarray, times: np.ndarray, is_new: np.ndarray) -> "Trend":
-        """With later clicks. One that `is_new` does not flag counts only if it is later than `now`.
+        """With more clicks. One that `is_new` does not flag counts only if it is later than `now`.
 
         The past fades by the number of clicks that follow it, and not by the clock. So a small
         update after a long pause does not decide every list.
@@ -46,11 +46,14 @@ class Trend:
         order = np.argsort(times, kind="stable")
         order = order[(is_new | (times > self.now))[order]]
         items, kept = items[order], 1 - 1 / max(self.recent.sum(), 2)
-        weights = kept ** np.arange(len(items))[::-1]
+        ages = np.nan_to_num(self.now - times[order]).clip(0)  # one with no time is of now
+        weights = np.exp2(-ages / (self.half_life * DAY))
+        fading = kept ** (weights.sum() - weights.cumsum())
         return replace(
             self,
             now=float(np.nanmax(times, initial=self.now)),
-            recent=self.recent * kept ** len(items) + np.bincount(items, weights, len(self.total)),
+            recent=self.recent * kept ** weights.sum()
+            + np.bincount(items, weights * fading, len(self.total)),
             total=self.total + np.bincount(items, is_new[order], len(self.total)),
         )
 

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from gpucf.comm.team import gather_values
+from gpucf.data.events import spelled_weights
 from gpucf.data.fingerprint import fingerprint
 from gpucf.data.partition import Partition
 from gpucf.data.ratings import Ratings
 from gpucf.data.splits import held_out_mask
-from gpucf.errors import DataError
+from gpucf.errors import DataError, OptionError
 from gpucf.evaluation.metrics import Scores
 from gpucf.evaluation.tuning import Attempt
 from gpucf.io.outputs import PathLike
@@ -61,6 +62,11 @@ def fit(
         comm, settings | {"warm_start": start, "replaces": gate, "features": list(inputs.features)}
     )
     check_features(options, inputs.features, warm_start)
+    if warm_start and warm_start.events and inputs.train.events == {}:
+        raise OptionError(
+            f"The warm-start model weighed its events {spelled_weights(warm_start.events)}, and "
+            "now each would weigh 1. Give events (--events) again."
+        )
     ratings, seed = inputs.train, options.seed
     with stopwatch.section("prepare"):
         latest = inputs.cut.latest_times if inputs.cut else latest_times(ratings, comm)
@@ -119,7 +125,7 @@ def fit(
     model = replace(model, summary=_summary(job, model, fitted, comm.name, *scores))
     if inputs.cut:
         model.summary["held_out"] = inputs.cut.facts
-    if model.split and model.chooser and model.chooser.trend:
+    if model.is_tested_on_the_past and model.chooser and model.chooser.trend:
         log.warning(
             "The lists follow a trend, which test ratings from all times cannot judge. To score "
             "them on the future, add split (--split) time."

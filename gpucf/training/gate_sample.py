@@ -30,6 +30,7 @@ from gpucf.serving.updating import before_updates, brought_by_updates
 from gpucf.trained.model import TrainedModel
 from gpucf.trained.model_file import read_model
 from gpucf.trained.origin import GateSample
+from gpucf.trained.profile import rows_in, trained_rows
 from gpucf.trained.seen import ItemLists
 from gpucf.training.inputs import Inputs
 from gpucf.training.session import Session
@@ -78,7 +79,7 @@ def hold_out_sample(
     check_old_pairs(old, np.sum(gather_values(comm, sums.tolist()), axis=0), scanned)
 
     # On an item that the old model lacks even a broken model would win, so those are a last resort.
-    is_old_item = trained.rows("item", ratings.items.column) >= 0
+    is_old_item = trained_rows(rows_in(trained.items, ratings.items), trained.item_counts) >= 0
     for is_allowed, found in (is_old_item, on_old_items), (np.ones_like(is_old_item), on_any):
         share = scanned * wanted / max(found, wanted)
         places = np.flatnonzero(is_new & held_out_mask(ratings, share, seed, threads))

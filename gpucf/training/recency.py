@@ -7,10 +7,10 @@ import numpy as np
 from gpucf.comm.protocol import Communicator
 from gpucf.data.ratings import Ratings
 from gpucf.threads import run_slices
-from gpucf.trained.latest_times import in_seconds, tomorrow
+from gpucf.trained.latest_times import as_moments
 
 LATEST_SHARE = 0.05
-SLIPS = 0.001  # of the times, at either end, may be mistyped
+SLIPS = 0.001  # of the times may be mistyped, and lie too late
 SAMPLED_TIMES = 1 << 17
 LEAST_DATED = 0.5  # of the ratings
 
@@ -18,7 +18,7 @@ LEAST_DATED = 0.5  # of the ratings
 class Recency(NamedTuple):
     """In seconds, over all ranks."""
 
-    first: float
+    median: float
     cut: float  # the latest ratings are those after it
     now: float
 
@@ -27,21 +27,24 @@ class Recency(NamedTuple):
         """Collective. None unless the times tell the latest of `count` ratings from the others."""
         times = np.empty(0) if times is None else times
         step = count // SAMPLED_TIMES + 1
-        sample = np.concatenate(comm.allgather(in_seconds(times[::step].copy())).wait())
-        sample = sample[np.isfinite(sample) & (sample < tomorrow())]
+        sample = np.concatenate(comm.allgather(as_moments(times[::step])).wait())
+        sample = sample[np.isfinite(sample)]
         if len(sample) * step < LEAST_DATED * count:
             return None
-        shares = SLIPS, 1 - LATEST_SHARE, 1 - SLIPS
-        first, cut, now = np.quantile(sample, shares, method="lower").tolist()
+        shares = 0.5, 1 - LATEST_SHARE, 1 - SLIPS
+        median, cut, now = np.quantile(sample, shares, method="lower").tolist()
         earlier = sample[sample < now]  # with coarse times, the last moment is the latest
-        return cls(first, min(cut, float(earlier.max())), now) if len(earlier) else None
+        if not len(earlier):
+            return None
+        last = float(earlier.max())
+        return cls(min(median, last), min(cut, last), now)
 
     def latest(self, ratings: Ratings, threads: int) -> np.ndarray:
         """Flags the ratings after the cut."""
         flags, times = np.zeros(len(ratings), bool), ratings.timestamps
         if times is not None:
             run_slices(
-                lambda run: np.greater(in_seconds(times[run]), self.cut, out=flags[run]),
+                lambda run: np.greater(as_moments(times[run]), self.cut, out=flags[run]),
                 len(flags),
                 threads,
             )

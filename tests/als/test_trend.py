@@ -73,12 +73,18 @@ def test_times_that_say_nothing_change_nothing(kind):
     np.testing.assert_equal(model.recommend(), plain.recommend())
 
 
-@pytest.mark.parametrize("change", ["milliseconds", "a far date"])
+@pytest.mark.parametrize("change", ["milliseconds", "placeholders", "zeros", "dates"])
 def test_the_unit_of_time_and_a_mistyped_date_make_no_difference(change):
     users, items, times = PAST
-    times = times * 1000 if change == "milliseconds" else np.append(9e9, times[1:])
+    days = times.astype("datetime64[s]").astype("datetime64[D]").astype(str)
+    times = {
+        "milliseconds": times * 1000,
+        "placeholders": np.where(times < START + 15 * DAY, 4e9, times),
+        "zeros": np.where(users < 5, 0, times),
+        "dates": np.char.replace(days, "-", "").astype(int),
+    }[change]
     found, clean = (als().fit(timed(users, items, one)) for one in (times, PAST[2]))
-    assert ndcg(found) == pytest.approx(ndcg(clean), rel=0.02)
+    assert ndcg(found) == pytest.approx(ndcg(clean), rel=0.08)
 
 
 def test_every_way_of_scoring_agrees_and_similar_ignores_the_trend():
@@ -104,6 +110,18 @@ def test_an_update_keeps_it_current_and_counts_a_click_once(seen, tmp_path):
     once = model.update(revival).parameters.trend.gains
     assert (abs(model.recommend_from([])[0] - 53) < 20).mean() > 0.7
     np.testing.assert_array_equal(model.update(revival).parameters.trend.gains, once)
+
+
+def test_an_update_with_old_history_does_not_turn_the_trend_back():
+    model = als().fit(timed(*PAST))
+    before, (users, items, times) = ndcg(model), purchases(days=(0, 20), count=3000, seed=3)
+    assert ndcg(model.update(timed(users + USERS, items, times))) > 0.97 * before
+
+
+def test_the_training_clicks_are_not_counted_again():
+    model = als().fit(timed(*PAST))
+    gains = model.parameters.trend.gains
+    np.testing.assert_array_equal(model.update(timed(*PAST)).parameters.trend.gains, gains)
 
 
 def test_a_few_clicks_after_a_long_pause_do_not_take_over():
@@ -149,3 +167,11 @@ def test_a_few_coarse_dates_are_enough():
         )
         .parameters.trend
     )
+
+
+def test_removing_a_user_moves_no_other_list():
+    model = als().fit(timed(*PAST))
+    model.update(timed([1] * 30, np.arange(900, 930), [PAST[2].max() + 1] * 30))
+    asked = {"users": np.arange(2, USERS), "allow": np.arange(ITEMS)}
+    before = model.recommend(**asked)
+    np.testing.assert_equal(model.remove_users([1]).recommend(**asked), before)

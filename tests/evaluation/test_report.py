@@ -17,11 +17,19 @@ def headline(page):
 @pytest.mark.parametrize(
     ("ndcg", "rmse", "expected"),
     [
-        ((0.3, 0.1, 0.2), (0.8, 0.9), "beats popularity and recent popularity and biases alone."),
-        ((0.1, 0.2, 0.3), (0.8, 0.9), "loses to popularity and recent popularity; it beats bias"),
-        ((0.2, 0.1, 0.198), (1, 0.9), "loses to biases alone; it only ties recent popularity; it"),
-        ((0.0, 0.0), (0.899, 0.9), "only ties popularity and biases alone."),
-        ((0.1, 0.0), (0.0, 0.0), "only ties biases alone; it beats popularity."),
+        (
+            (0.3, 0.1, 0.2),
+            (0.8, 0.9),
+            "beat popularity and recent popularity. The predictions beat",
+        ),
+        (
+            (0.1, 0.2, 0.3),
+            (0.8, 0.9),
+            "lose to popularity and recent popularity. The predictions beat",
+        ),
+        ((0.2, 0.1, 0.198), (1, 0.9), "only tie recent popularity, but beat popularity. The pre"),
+        ((0.0, 0.0), (0.899, 0.9), "only tie popularity. The predictions only tie biases alone."),
+        ((0.1, 0.0), (0.0, 0.0), "beat popularity. The predictions only tie biases alone."),
     ],
 )
 def test_the_verdict_is_honest(ndcg, rmse, expected):
@@ -31,13 +39,13 @@ def test_the_verdict_is_honest(ndcg, rmse, expected):
         for name, values in {"ndcg_at_10": ndcg, "rmse": rmse}.items()
         for prefix, value in zip(prefixes, values, strict=False)
     }
-    assert verdict(trained().trained, scores, False)[0].startswith(f"This model {expected}")
+    assert verdict(trained().trained, scores, False)[0].startswith(f"The lists {expected}")
 
 
 def test_the_page_opens_with_the_verdict_on_the_ratings_that_it_is_given():
     model, test = with_recent("als"), held_out("als")
     page, scores = model.report(test), model.evaluate(test)
-    assert headline(page) == "This model beats popularity and recent popularity."
+    assert headline(page) == "The lists beat popularity and recent popularity."
     assert f"{scores['ndcg_at_10']:.4f} against {scores['baseline_recent_ndcg_at_10']:.4f}" in page
     assert "<th>recent</th>" in page
     assert "chance could change" in model.report(test.select(test.user_rows() < 20))
@@ -46,7 +54,7 @@ def test_the_page_opens_with_the_verdict_on_the_ratings_that_it_is_given():
 def test_without_ratings_the_verdict_is_that_of_training_or_none():
     summary = {"test_ndcg_at_10": 0.1, "baseline_ndcg_at_10": 0.05}
     page = changed(trained("als"), summary=summary | {"baseline_recent_ndcg_at_10": 0.2}).report()
-    assert headline(page) == "This model loses to recent popularity; it beats popularity."
+    assert headline(page) == "The lists lose to recent popularity, but beat popularity."
     assert "measured in training" in page
     assert "--split time" not in page
     assert "--split time" in with_recent("als").report()

@@ -94,3 +94,16 @@ def test_a_log_trains_als_and_updates_keep_its_weights(ranks, tmp_path):
         return model.trained.parameters.arrays()
 
     np.testing.assert_equal(after("purchase"), after("view"))  # of an item that is new
+
+
+def test_a_column_of_weights_beside_the_events_adds_up(tmp_path):
+    path = tmp_path / "log.csv"
+    path.write_text("user,item,event,weight\n1,10,purchase,10\n1,10,view,1\n2,11,view,1\n")
+    assert read_ratings(path).matrix.values.tolist() == [11, 1]
+
+
+def test_a_warm_start_does_not_silently_drop_the_weights(tmp_path):
+    (path := tmp_path / "log.csv").write_text(LOG)
+    old = gpucf.ALS(epochs=1).fit(read_ratings(path, events=WEIGHTS))
+    with pytest.raises(OptionError, match="purchase=10"):
+        gpucf.ALS(epochs=1).fit(path, warm_start=old)

@@ -196,7 +196,11 @@ def _with_value_hints(roles: Roles, names: Sequence[str], cells: Cells) -> Roles
     name = names[roles.value] if roles.value < len(names) else ""
     if naming.event_columns([name]) and _holds_events(name, cells(roles.value)):
         return as_events(roles)
-    is_count = naming.is_count(name)
+    # What each row of a log of events weighs adds up, as counts do.
+    is_of_events = bool(naming.event_columns(names)) and (
+        naming.is_weight(name) or plain(name) == "score"
+    )
+    is_count = naming.is_count(name) or is_of_events
     hints = Hints(has_counts=is_count, has_ratings=not is_count, has_weights=naming.is_weight(name))
     return replace(roles, hints=hints)
 
