@@ -19,7 +19,7 @@ from gpucf.training.job import Job
 from gpucf.training.recency import Recency
 
 log = logging.getLogger("gpucf")
-HALF_LIVES = 1 / 400, 1 / 100, 1 / 25, 1 / 8  # of the time that the clicks span
+HALF_LIVES = 1 / 128, 1 / 32, 1 / 10, 1 / 3  # of the clicks' median age
 STRENGTHS = 0.5, 1.0, 1.4
 DEPTH, SAMPLE, GROUPS = 20, 3000, 10  # of a list; users who are ranked; groups of those
 LEAST_USERS = 50
@@ -79,8 +79,8 @@ def search_trend(
     has_earlier = counts > 0
     has_earlier[counts > 0] = np.logical_or.reduceat(is_earlier, offsets[:-1][counts > 0])
     future = ratings.select(is_latest & is_click & has_earlier.repeat(counts), threads=job.threads)
-    span = 2 * (recency.now - recency.median) / DAY  # which a few dates of 1970 do not stretch
-    half_lives = [half_life] if half_life else [span * share for share in HALF_LIVES]
+    age = (recency.now - recency.median) / DAY  # a few dates of 1970 do not stretch it
+    half_lives = [half_life] if half_life else [age * share for share in HALF_LIVES]
     chosen = half_life, STRENGTHS[1]
 
     if job.total(int(np.count_nonzero(np.diff(future.matrix.offsets))))[0] >= LEAST_USERS:

@@ -40,7 +40,7 @@ class Loss:
 
     bias_rate: ClassVar = 0.3  # the biases start almost right, so they move at a share of the rate
     ridge: ClassVar = 1.5  # of the map from a row's features to its prior mean
-    least_epochs: ClassVar = 1  # of a run whose length is left to gpucf
+    epoch_limits: ClassVar = 12, 80  # of a run whose length is left to gpucf
     curvature: ClassVar = 1.0  # the loss's second derivative, or what stands in for it
     shuffle_epochs: ClassVar[int | None] = None  # after which the items are put in new stripes
     needs_positive_scores: ClassVar = False
@@ -130,7 +130,7 @@ class RankingLoss(Loss):
     """Ranks each click above drawn items. Those are noisy, so it needs many epochs."""
 
     bias_rate = 0.1
-    least_epochs = 40
+    epoch_limits = 40, 40  # nothing steers its penalty, so more would overfit
     curvature = 0.25
     shuffle_epochs = 4  # negatives come from a click's own stripe, so items must change company
 
@@ -170,6 +170,6 @@ LOSSES = {
         LogisticLoss("logistic", _CHANCES, rate=0.1, penalty=0.0075, prior=900),
         MarginLoss("hinge", _CLASSES, rate=0.035, penalty=0.015, prior=900),
         MarginLoss("squared-hinge", _CLASSES, rate=0.04, penalty=0.02, prior=900),
-        RankingLoss("bpr", CLICKS, rate=0.12, penalty=0.021, prior=0),
+        RankingLoss("bpr", CLICKS, rate=0.1, penalty=0.021, prior=0),
     )
 }

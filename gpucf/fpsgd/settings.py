@@ -15,7 +15,7 @@ from gpucf.training.job import Job
 
 log = logging.getLogger("gpucf")
 BIAS_SHRINKAGE = 1.2  # times the baseline's: the factors take over part of the biases' work
-EPOCHS_AT_A_MILLION, EPOCH_LIMITS = 34, (12, 80)  # small data can afford more
+EPOCHS_AT_A_MILLION = 34  # small data can afford more
 TYPICAL_RATINGS = 100  # of the row by which penalties are compared
 # Below this level the rate rises, up to so many times: such data has faint gradients for long.
 QUIET_LEVEL, MOST_BOOST = 0.7, 4
@@ -120,7 +120,7 @@ def settle(options: FPSGDOptions, job: Job, has_features: bool) -> Settings:
     epochs = EPOCHS_AT_A_MILLION * (1e6 / job.data.count) ** 0.25
     if prior and not has_features:
         penalty, prior, epochs = BARE_PENALTY * penalty, BARE_PRIOR * prior, BARE_EPOCHS * epochs
-    epochs = min(max(round(epochs), EPOCH_LIMITS[0], loss.least_epochs), EPOCH_LIMITS[1])
+    epochs = min(max(round(epochs), loss.epoch_limits[0]), loss.epoch_limits[1])
     given = [
         options.regularization if own is None else own
         for own in (options.user_regularization, options.item_regularization)
