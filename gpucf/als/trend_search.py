@@ -10,7 +10,7 @@ from gpucf.comm.team import gather_values
 from gpucf.data.ratings import Ratings
 from gpucf.data.time_splits import Timed
 from gpucf.evaluation.evaluator import Lister
-from gpucf.evaluation.metrics import ndcg_name
+from gpucf.evaluation.metrics import PairedScores, ndcg_name
 from gpucf.threads import slices
 from gpucf.trained.latest_times import as_moments
 from gpucf.trained.targets import CLICKS
@@ -39,6 +39,12 @@ def _count(
     return Trend(half_life, 0.0, now, *job.comm.allreduce(sums).wait())
 
 
+def _first_times(ratings: Ratings) -> np.ndarray | None:
+    if ratings.timestamps is None:
+        return None
+    return Timed(ratings.matrix, ratings.timestamps, ratings.repeats).first_times()
+
+
 def _times_at(ratings: Ratings, moment: float) -> np.ndarray:
     """Each pair's latest time up to `moment`, in seconds; or a later one, if it has only such."""
     if ratings.timestamps is None:
@@ -64,14 +70,7 @@ def search_trend(
     recency, ratings = job.data.recency, job.data.ratings
     assert recency
     # Lists leave out what a user has chosen before, so only first choices are to be foreseen.
-    timed = (
-        None
-        if ratings.timestamps is None
-        else Timed(ratings.matrix, ratings.timestamps, ratings.repeats)
-    )
-    cut = (
-        Recency.of(timed.first_times() if timed else None, job.data.count, job.comm) or recency
-    ).cut
+    cut = (Recency.of(_first_times(ratings), job.data.count, job.comm) or recency).cut
     times = _times_at(ratings, cut)
     is_latest = times > cut
     is_earlier = is_click & ~is_latest
@@ -98,12 +97,13 @@ def search_trend(
         trend = best([replace(trend, strength=strength) for strength in STRENGTHS])
         listers = lister_for(trend.gains), lister_for(np.ones_like(trend.gains))
         groups = [sample & (future.users.hashes() % GROUPS == group) for group in range(GROUPS)]
-        ours, plain = np.array([[score(lister, users) for users in groups] for lister in listers])
-        gain, error = np.mean(ours - plain), np.std(ours - plain, ddof=1) / GROUPS**0.5
-        is_clear = gain > max(LEAST_GAIN * plain.mean(), STANDARD_ERRORS * error)
+        by_group = np.array([[score(lister, users) for lister in listers] for users in groups])
+        ndcg = PairedScores.of(ndcg_name(DEPTH), by_group.mean(axis=0).tolist(), by_group)
+        least_gain = max(LEAST_GAIN * ndcg.old, STANDARD_ERRORS * ndcg.standard_error)
+        is_clear = ndcg.new - ndcg.old > least_gain
         log.info(
             "On the latest clicks, NDCG at %d is %.4f with the best trend and %.4f with none.",
-            *(DEPTH, ours.mean(), plain.mean()),
+            *(DEPTH, ndcg.new, ndcg.old),
         )
         chosen = trend.half_life if is_clear else half_life, trend.strength
     if not chosen[0]:

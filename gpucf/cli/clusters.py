@@ -4,12 +4,9 @@ import argparse
 from typing import Any
 
 import gpucf
-from gpucf.cli.flags import add_flags
-from gpucf.cli.lists import ListFlags
+from gpucf.cli.lists import ListFlags, add_encoding_flag
 from gpucf.cli.output import add_output_flags
 from gpucf.errors import OptionError
-from gpucf.options.declare import declared
-from gpucf.options.reading import ReadOptions
 from gpucf.options.serving import DEFAULT_LENGTH
 
 
@@ -30,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--title-columns", metavar="ID,TITLE", help="its columns, by name or by position from 1"
     )
     add_output_flags(parser)
-    add_flags(parser, ReadOptions, skip={f.name for f in declared(ReadOptions)} - {"encoding"})
+    add_encoding_flag(parser)
     parser.set_defaults(allow=None, deny=None)
 
 

@@ -9,6 +9,7 @@ from gpucf.data.matrix import RatingMatrix
 from gpucf.data.ratings import Ratings
 from gpucf.data.splits import copy_flagged
 from gpucf.jit.compiler import kernel
+from gpucf.threads import slices
 
 _RUN = 1 << 20  # times that move at once
 
@@ -63,8 +64,8 @@ class Partition:
 def _move_to_front(times: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """The times that `mask` does not flag, as the front of `times`."""
     end = 0
-    for start in range(0, len(times), _RUN):
-        kept = times[start : start + _RUN][~mask[start : start + _RUN]]
+    for run in slices(len(times), _RUN):
+        kept = times[run][~mask[run]]
         times[end : end + len(kept)] = kept
         end += len(kept)
     return times[:end]
@@ -72,10 +73,10 @@ def _move_to_front(times: np.ndarray, mask: np.ndarray) -> np.ndarray:
 
 def _move_back(times: np.ndarray, mask: np.ndarray, held: np.ndarray) -> None:
     end = len(times) - len(held)
-    for start in reversed(range(0, len(times), _RUN)):
-        is_kept = ~mask[start : start + _RUN]
+    for run in reversed(slices(len(times), _RUN)):
+        is_kept = ~mask[run]
         size = int(np.count_nonzero(is_kept))
-        times[start : start + _RUN][is_kept] = times[end - size : end].copy()
+        times[run][is_kept] = times[end - size : end].copy()
         end -= size
     times[mask] = held
 

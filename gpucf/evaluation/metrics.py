@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpucf.data.matrix import ValueRange
+from gpucf.threads import slices
 from gpucf.trained.seen import ItemLists, contains, pair_keys
 
 Scores = dict[str, float]  # metrics by name; the first one decides when to stop
@@ -77,8 +78,7 @@ def metric_sums(
     terms, sums = xp.empty(len(values), np.float64), []
     step = HOST_PIECE if xp is np else len(values) + 1
     for name in names:
-        for start in range(0, len(values), step):
-            run = slice(start, start + step)
+        for run in slices(len(values), step):
             terms[run] = _TERMS[name](xp, predictions[run].astype(np.float64), values[run], span)
         sums.append(float(terms.sum()))
     return np.array([*sums, len(values)], np.float64)

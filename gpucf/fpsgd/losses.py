@@ -28,6 +28,11 @@ class Units(NamedTuple):
         return self.shift + self.scale * self.intercept
 
 
+def floored_noise(data: TrainingData) -> float:
+    """It serves as a scale, so it stays above 0 where biases explain everything."""
+    return max(data.baseline.noise, 0.05 * data.deviation)
+
+
 @dataclass(frozen=True)
 class Loss:
     """A loss on numbers. Rates and penalties are in stored units, so they hold on any scale."""
@@ -54,7 +59,7 @@ class Loss:
 
     def units(self, data: TrainingData, biases: bool) -> Units:
         if biases:
-            return Units(data.baseline.mean, max(data.baseline.noise, 0.05 * data.deviation))
+            return Units(data.baseline.mean, floored_noise(data))
         # The factors carry the mean too, and must stay short enough for the rate.
         return Units(0.0, max(data.deviation, abs(data.mean) / HIGHEST_LEVEL))
 

@@ -17,7 +17,7 @@ from gpucf.fpsgd.kernels import BIAS, Decay, Embeddings, StepSizes
 from gpucf.fpsgd.prior_map import MOST_FEATURES, PriorMap, feature_table
 from gpucf.fpsgd.settings import BIAS_SHRINKAGE, Settings
 from gpucf.trained.parameters import ChoiceParameters
-from gpucf.trained.profile import SIDES, Side
+from gpucf.trained.profile import SIDES, Side, other_side
 from gpucf.training.job import Job
 from gpucf.training.ridge import TINY, SparseRidge
 
@@ -43,7 +43,7 @@ def row_features(job: Job, side: Side, choices: ChoiceParameters | None) -> RowF
     backend, counts = job.backend, job.data.counts(side)
     sums, gains = backend.zeros((len(counts), 0)), np.zeros(0, np.float32)
     if choices:
-        vectors = choices.vectors("item" if side == "user" else "user")[:, :MOST_FEATURES]
+        vectors = choices.vectors(other_side(side))[:, :MOST_FEATURES]
         squares = np.einsum("rf,rf->f", vectors, vectors).astype(np.float64)
         if side == "item":
             squares = job.comm.allreduce(squares).wait()

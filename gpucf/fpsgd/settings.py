@@ -8,7 +8,7 @@ import numpy as np
 
 from gpucf.errors import DataError
 from gpucf.fpsgd.kernels import Decay, StepSizes, UpdateRule
-from gpucf.fpsgd.losses import HIGHEST_LEVEL, LOSSES, Loss, Units
+from gpucf.fpsgd.losses import HIGHEST_LEVEL, LOSSES, Loss, Units, floored_noise
 from gpucf.fpsgd.options import FPSGDOptions
 from gpucf.trained.profile import SIDES, Biases, Side
 from gpucf.training.job import Job
@@ -110,7 +110,7 @@ class Settings:
 
 def settle(options: FPSGDOptions, job: Job, has_features: bool) -> Settings:
     """Collective."""
-    loss = choose_loss(options.loss, job)
+    loss = _choose_loss(options.loss, job)
     # Only a non-negative product is sure to be positive.
     biases = options.biases and not loss.needs_positive_scores
     units = loss.units(job.data, biases)
@@ -151,7 +151,7 @@ def settle(options: FPSGDOptions, job: Job, has_features: bool) -> Settings:
 
 def noise_share(job: Job, units: Units) -> float:
     """The noise in the kernel's units, up to 1. It is less only beside a large mean."""
-    return min(max(job.data.baseline.noise, 0.05 * job.data.deviation) / units.scale, 1)
+    return min(floored_noise(job.data) / units.scale, 1)
 
 
 def update_rule(options: FPSGDOptions, loss: Loss) -> UpdateRule:
@@ -165,7 +165,7 @@ def loss_for(name: str, clicks: bool) -> Loss:
     return LOSSES[name]
 
 
-def choose_loss(name: str, job: Job) -> Loss:
+def _choose_loss(name: str, job: Job) -> Loss:
     """Collective. Refuses ratings that the loss cannot take, in training or held out."""
     span = job.data.span
     if name == "auto" and span.low == span.high:
