@@ -56,9 +56,8 @@ class Auto(Model[Any]):
             return self._as(FOR_VALUES)
         if inputs.train.events is not None:
             chosen = self._as(algorithm_for_clicks(self.given))
-            session.placement.check(
-                chosen.self_checks, inputs.train.matrix.values
-            )  # it expected values
+            # Event weights look like values, so the GPU may have been checked for FPSGD alone.
+            session.placement.check(chosen.self_checks, inputs.train.matrix.values)
             return chosen
         clicks = are_clicks(inputs.train.matrix.values, session.comm)
         return self._as(algorithm_for_clicks(self.given) if clicks else FOR_VALUES)

@@ -9,7 +9,7 @@ import numpy as np
 from gpucf.data.ids import IdMap
 from gpucf.data.ratings import Ratings
 from gpucf.errors import DataError, OptionError
-from gpucf.serving.updating import before_updates, updated, with_more_ids
+from gpucf.serving.updating import before_updates, reindexed, updated
 from gpucf.trained.feature_maps import fill_newcomers
 from gpucf.trained.model import TrainedModel
 from gpucf.trained.profile import SIDES, Side
@@ -67,7 +67,7 @@ def _described(
         table = table.without(ids[side], trained.counts(side) > 0)
         newcomers[side], brought[side] = newcomers[side].merged(table), table.ids
         ids[side] = ids[side].union(newcomers[side].ids)
-    new = dataclasses.replace(with_more_ids(old, *ids.values()), newcomers=newcomers)
+    new = dataclasses.replace(reindexed(old, *ids.values()), newcomers=newcomers)
     for side in sources:
         fill_newcomers(new, side, threads)
     return _relearnt(new, brought, threads)

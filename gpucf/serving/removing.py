@@ -12,7 +12,7 @@ from gpucf.data.twins import as_meant
 from gpucf.errors import DataError
 from gpucf.serving.folding import taken
 from gpucf.serving.id_arguments import given_ids
-from gpucf.serving.updating import before_updates, with_more_ids
+from gpucf.serving.updating import before_updates, reindexed
 from gpucf.trained.feature_maps import fill_newcomers
 from gpucf.trained.model import TrainedModel
 from gpucf.trained.unknown_zeros import check_zeros
@@ -28,7 +28,7 @@ def without_users(old: TrainedModel, users: Any, threads: int) -> TrainedModel:
             f"Removing these {is_removed.sum():,} users would leave none with a rating. Check the "
             "ids, or delete the model."
         )
-    new = with_more_ids(old, old.users.some(np.flatnonzero(~is_removed)), old.items)
+    new = reindexed(old, old.users.some(np.flatnonzero(~is_removed)), old.items)
     if features := old.newcomers.get("user"):
         features = features.without(old.users, is_removed)
         new = replace(new, newcomers=new.newcomers | {"user": features})

@@ -40,7 +40,8 @@ def updated(old: TrainedModel, ratings: Ratings, threads: int) -> TrainedModel:
     """A new model. The old one and its arrays stay as they are."""
     ratings = without_missing(old, ratings)
     is_known = checked_pairs(old, ratings, NEWCOMERS).known
-    values, repeated = values_to_learn(old, ratings), old.trained_on(ratings) & is_known
+    values, is_trained = values_to_learn(old, ratings), old.trained_on(ratings)
+    repeated = is_trained & is_known
     arrays = [*(array for one in old.learners for array in one.arrays()), *(old.seen or ())]
     arrays += old.update_log.to_arrays().values() if old.update_log else []
     cure = "Use a machine with more memory."
@@ -72,18 +73,19 @@ def updated(old: TrainedModel, ratings: Ratings, threads: int) -> TrainedModel:
             folded=seen.merged(folded, old_users, new_items, held_out)[0] if new.split else None,
             update_log=given,
         )
-    return _with_summary(_following(new, old, ratings, pairs), old, repeated, ~is_used)
+    new = _following(new, old, ratings, pairs, is_trained)
+    return _with_summary(new, old, repeated, ~is_used)
 
 
 def _following(
-    new: TrainedModel, old: TrainedModel, ratings: Ratings, pairs: Pairs
+    new: TrainedModel, old: TrainedModel, ratings: Ratings, pairs: Pairs, is_trained: np.ndarray
 ) -> TrainedModel:
     """Brings the trend up to date."""
     if not ((chooser := new.chooser) and chooser.trend):
         return new
     times = np.full(len(ratings), np.nan) if ratings.timestamps is None else ratings.timestamps
     times = as_moments(times)
-    is_new = ~(old.trained_on(ratings) | brought_by_updates(old, ratings))
+    is_new = ~(is_trained | brought_by_updates(old, ratings))
     if old.seen is None:  # only its time can show that a click has come before
         is_new = np.isnan(times)
     is_click = chooser.codes(pairs.values) > 0
@@ -91,8 +93,8 @@ def _following(
     return new.with_chooser(dataclasses.replace(chooser, trend=trend))
 
 
-def with_more_ids(old: TrainedModel, users: IdMap, items: IdMap) -> TrainedModel:
-    """A new model of these ids, which include the old ones. The others have zeros."""
+def reindexed(old: TrainedModel, users: IdMap, items: IdMap) -> TrainedModel:
+    """A new model of these users, and of items that include the old ones. New rows are zeros."""
     new, old_users, new_items = _with_ids(old, users, items)
     nothing = np.empty(0, np.int64)
     if old.seen is not None:

@@ -14,7 +14,7 @@ from gpucf.data.columns import Text
 from gpucf.data.features import Features
 from gpucf.data.id_table import plain_integers
 from gpucf.data.ids import IdMap
-from gpucf.data.matrix import offsets_of
+from gpucf.data.matrix import RatingMatrix, offsets_of
 from gpucf.data.ratings import Ratings
 from gpucf.errors import OptionError
 from gpucf.trained.feature_maps import features_share, fill_newcomers, mapped
@@ -81,28 +81,32 @@ def with_features(job: Job, users: IdMap, features: dict[Side, Features]) -> Job
 
 def with_feature_maps(model: TrainedModel, job: Job) -> TrainedModel:
     """Collective. Fits the maps, and fills this rank's rows of the newcomers in place."""
+    tables = {side: features.of_ids(job.data.ids(side)) for side, features in job.features.items()}
     maps = {
-        side: [_fit_map(job, side, learner) for learner in model.learners] for side in job.features
+        side: [_fit_map(job, side, table, learner) for learner in model.learners]
+        for side, table in tables.items()
     }
     model = replace(model, feature_maps=maps)
-    for side in maps:
+    for side, table in tables.items():
         if model.chooser:
-            _lift_rare_rows(job, side, model.chooser.vectors(side), maps[side][-1])
+            _lift_rare_rows(job, side, table, model.chooser.vectors(side), maps[side][-1])
         fill_newcomers(model, side, job.threads)
     return model
 
 
-def _lift_rare_rows(job: Job, side: Side, vectors: np.ndarray, feature_map: np.ndarray) -> None:
+def _lift_rare_rows(
+    job: Job, side: Side, table: RatingMatrix, vectors: np.ndarray, feature_map: np.ndarray
+) -> None:
     """ALS leaves a row of few clicks near 0, which would put it behind one that has none."""
-    counts, table = job.data.counts(side), job.features[side].of_ids(job.data.ids(side))
+    counts = job.data.counts(side)
     shares = features_share(counts) * (counts * np.diff(table.offsets) > 0)[:, None]
     vectors += shares * mapped(feature_map, table, job.threads)
 
 
-def _fit_map(job: Job, side: Side, learner: Parameters[Any]) -> np.ndarray:
+def _fit_map(job: Job, side: Side, table: RatingMatrix, learner: Parameters[Any]) -> np.ndarray:
     """A prediction is judged once for each rating, so there a row weighs as much as its ratings."""
     comm, backend = _holders(job, side), job.backend
-    table, targets = job.features[side].of_ids(job.data.ids(side)), learner.regressed(side)
+    targets = learner.regressed(side)
     counts = job.data.counts(side) * (np.diff(table.offsets) > 0)
     weights = (counts > 0 if learner.target.is_ranking else counts).astype(np.float32)
     if learner.target.is_ranking:
