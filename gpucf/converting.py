@@ -1,11 +1,11 @@
 """Turns ratings into Parquet, or a model into LIBMF's form."""
 
 import logging
-from pathlib import Path
 from typing import Any
 
 from gpucf.errors import OptionError
-from gpucf.io.outputs import PathLike, check_writable
+from gpucf.io.locations import PathLike, is_same, located
+from gpucf.io.outputs import check_writable
 from gpucf.io.reading import read_ratings
 from gpucf.io.sources import find_sources
 from gpucf.io.writing import write_parquet
@@ -26,13 +26,11 @@ def convert(
     """Write ratings, given as for `read_ratings`, to Parquet; or an FPSGD model's file as text."""
     check_writable(output)
     sources = find_sources(inputs)
-    if Path(output).is_file() and any(
-        source.path and source.path.samefile(output) for source in sources
-    ):
+    if any(source.path and is_same(source.path, output) for source in sources):
         raise OptionError(f"{output} is also an input. Choose another name for the output.")
     path = sources[0].path
     if len(sources) == 1 and path and is_model_file(path):
-        if Path(output).suffix.lower() in (".parquet", ".npz"):
+        if located(output).suffix.lower() in (".parquet", ".npz"):
             raise OptionError(f"{path} is a model, which becomes text. Name a .txt output.")
         model = load(path)
         if not hasattr(model, "export_libmf"):
@@ -40,7 +38,7 @@ def convert(
         model.export_libmf(output)
         log.info("Wrote %s, a model in LIBMF's form.", output)
         return
-    if Path(output).suffix.lower() not in (".parquet", ".pq"):
+    if located(output).suffix.lower() not in (".parquet", ".pq"):
         raise OptionError(f"Ratings become Parquet: the output must end in .parquet, not {output}.")
     ratings = read_ratings(inputs, threads=threads, **vars(read_options or ReadOptions()))
     write_parquet(ratings, output)

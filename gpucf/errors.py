@@ -27,6 +27,10 @@ class StaleModelError(OutputError):
     """An updated model would overwrite a file that has changed since the model came from it."""
 
 
+class StoreError(GpucfError, OSError):
+    """An object store cannot be reached, or refuses to give what it holds."""
+
+
 class SetupError(GpucfError, RuntimeError):
     """A device, a library or a launcher that the job needs is not usable."""
 

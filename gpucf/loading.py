@@ -7,7 +7,8 @@ from typing import Any
 from gpucf.algorithms import model_class
 from gpucf.data.ratings import Ratings
 from gpucf.io.access import Access
-from gpucf.io.outputs import PathLike, taking_turn
+from gpucf.io.locations import PathLike
+from gpucf.io.outputs import taking_turn
 from gpucf.model import Model
 from gpucf.options.running import DeviceOptions
 from gpucf.trained.origin import Origin

@@ -5,7 +5,6 @@ import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Generic, Self, TypeVar, cast
 from weakref import WeakKeyDictionary
 
@@ -18,7 +17,8 @@ from gpucf.evaluation.publishing import check_comparable
 from gpucf.evaluation.report import page
 from gpucf.evaluation.scores import evaluate
 from gpucf.io.access import Access
-from gpucf.io.outputs import PathLike, check_writable
+from gpucf.io.locations import PathLike, is_same
+from gpucf.io.outputs import check_writable
 from gpucf.options.reading import ReadOptions
 from gpucf.options.serving import (
     DEFAULT_LENGTH,
@@ -252,7 +252,7 @@ class Model(Algorithm, Queries, Generic[Learnt]):
 
 def _is_same_file(one: Any, other: Any) -> bool:
     are_paths = all(isinstance(path, str | os.PathLike) for path in (one, other))
-    return are_paths and Path(one).resolve() == Path(other).resolve()
+    return are_paths and is_same(one, other)
 
 
 def _tables(*sources: Any) -> dict[Side, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpucf.data.ratings import Ratings
 from gpucf.errors import GpucfError
-from gpucf.io.outputs import PathLike
+from gpucf.io.locations import PathLike
 from gpucf.options.declare import one_of
 from gpucf.options.running import RunOptions
 from gpucf.options.serving import (

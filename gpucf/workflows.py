@@ -7,7 +7,7 @@ from gpucf.data.ratings import Ratings
 from gpucf.errors import OptionError
 from gpucf.evaluation.publishing import compared
 from gpucf.evaluation.tuning import Tuned, import_optuna, search_options
-from gpucf.io.outputs import PathLike
+from gpucf.io.locations import PathLike
 from gpucf.model import Model
 from gpucf.options.reading import ReadOptions
 from gpucf.options.splitting import HoldOutOptions, Moment

@@ -4,12 +4,12 @@ import argparse
 import difflib
 import json
 import tomllib
-from pathlib import Path
 from typing import Any
 
 from gpucf.algorithms import ALGORITHMS, options_class
-from gpucf.errors import OptionError
-from gpucf.io.outputs import PathLike, replacing
+from gpucf.errors import GpucfError, OptionError
+from gpucf.io.locations import PathLike, located
+from gpucf.io.outputs import replacing
 from gpucf.options.choosing import AUTO, FOR_VALUES
 from gpucf.options.declare import declared, one_of
 from gpucf.options.reading import ReadOptions
@@ -20,7 +20,10 @@ from gpucf.options.splitting import HoldOutOptions
 def apply_config(arguments: argparse.Namespace, path: PathLike) -> None:
     """Give `arguments` the file's value for every option that has no flag on the command line."""
     try:
-        values = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        with located(path).open("rb") as file:
+            values = tomllib.loads(file.read().decode("utf-8-sig"))
+    except GpucfError:
+        raise
     except (OSError, ValueError) as error:
         raise OptionError(f"Cannot read the config file {path}: {error}.") from error
     if not values:

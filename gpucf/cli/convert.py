@@ -6,6 +6,7 @@ from pathlib import Path
 import gpucf
 from gpucf.cli.flags import add_flags, given
 from gpucf.errors import OptionError
+from gpucf.io.locations import located
 from gpucf.options.declare import declared
 from gpucf.options.reading import ReadOptions
 from gpucf.options.running import RunOptions
@@ -31,9 +32,9 @@ def run(arguments: argparse.Namespace) -> None:
         raise OptionError(f"Name the output too, as in `gpucf convert {output} ratings.parquet`.")
     # A shell's pattern with no output after it would make the last input the output.
     if (
-        Path(output).is_file()
+        located(output).is_file()
         and not arguments.output
-        and {Path(p).suffix for p in inputs} == {Path(output).suffix}
+        and {Path(p).suffix for p in inputs} == {located(output).suffix}
     ):
         raise OptionError(f"{output} exists, and looks like an input. To replace it, use --output.")
 

@@ -1,10 +1,10 @@
 """The flags and the checks of a command that writes a table."""
 
 import argparse
-from pathlib import Path
 
 from gpucf.errors import OptionError
-from gpucf.io.outputs import PathLike, check_writable
+from gpucf.io.locations import PathLike, is_same
+from gpucf.io.outputs import check_writable
 
 
 def file_or_stdout(name: str) -> str | None:
@@ -30,5 +30,5 @@ def check_output(output: PathLike | None, *inputs: PathLike | None) -> None:
     if output is None:
         return
     check_writable(output)
-    if Path(output).resolve() in {Path(name).resolve() for name in inputs if name}:
+    if any(is_same(output, name) for name in inputs if name):
         raise OptionError(f"--output {output} is also an input. Choose another name.")

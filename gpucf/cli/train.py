@@ -3,7 +3,6 @@
 import argparse
 import json
 import logging
-from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -14,6 +13,7 @@ from gpucf.cli.model_flags import add_model_flags, make_model, model_options
 from gpucf.cli.notes import leave_it_to_rank_zero, same_on_every_rank
 from gpucf.cli.progress import epoch_display
 from gpucf.errors import OptionError
+from gpucf.io.locations import located
 from gpucf.options.declare import flag
 from gpucf.options.reading import ReadOptions
 from gpucf.options.running import RunOptions
@@ -140,11 +140,11 @@ def _check_together(arguments: argparse.Namespace) -> None:
         "checkpoint": [arguments.output, arguments.warm_start],
     }.items():
         path = getattr(arguments, name, None)
-        taken = {Path(other).resolve() for other in inputs + others if other}
-        if path and Path(path).resolve() in taken:
+        taken = {located(other).resolve() for other in inputs + others if other}
+        if path and located(path).resolve() in taken:
             role = "an input or the output" if others else "an input"
             raise OptionError(f"{flag(name)} {path} is also {role}. Choose another name.")
-        if path and taken.intersection(Path(path).resolve().parents):
+        if path and taken.intersection(located(path).resolve().parents):
             raise OptionError(
                 f"{flag(name)} {path} lies in a folder of ratings, so the next run would read it "
                 "as data. Put it elsewhere."

@@ -21,6 +21,10 @@ class Batch:
     values: np.ndarray | None = None
     times: np.ndarray | None = None
 
+    def take(self, rows: np.ndarray) -> "Batch":
+        values, times = (None if one is None else one[rows] for one in (self.values, self.times))
+        return Batch(taken(self.users, rows), taken(self.items, rows), values, times)
+
 
 @dataclass(frozen=True)
 class Packed:
@@ -53,7 +57,7 @@ class Triples:
         return np.concatenate([piece.item_rows() for piece in self.pieces])
 
 
-def _taken(ids: IdColumn, rows: np.ndarray) -> IdColumn:
+def taken(ids: IdColumn, rows: np.ndarray) -> IdColumn:
     if isinstance(ids, Text):
         return Text.of_arrow(ids.to_arrow().take(to_arrow(rows)))
     return ids[rows]
@@ -73,10 +77,8 @@ class TripleCollector:
         if not len(self._codes) or batch.values is None:
             return self._pack(batch, first_position, copy)
         kept = np.flatnonzero(~np.isin(batch.values, self._codes))
-        users, items = _taken(batch.users, kept), _taken(batch.items, kept)
-        times = None if batch.times is None else batch.times[kept]
         try:
-            packed = self._pack(Batch(users, items, batch.values[kept], times), 0, copy=True)
+            packed = self._pack(batch.take(kept), 0, copy=True)
         except BadValueError as error:
             raise BadValueError(first_position + int(kept[error.position]), error.problem) from None
         return replace(packed, unrated=len(batch.values) - len(kept))

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,8 @@ from gpucf.evaluation.export_checks import (
 )
 from gpucf.evaluation.list_comparison import compare_lists
 from gpucf.evaluation.metrics import GROUPS, PairedScores, badness
-from gpucf.io.outputs import PathLike, taking_turn
+from gpucf.io.locations import PathLike, located
+from gpucf.io.outputs import taking_turn
 from gpucf.options.declare import NOT_NEGATIVE
 from gpucf.serving.snapshot import Snapshot
 from gpucf.serving.updating import before_updates, brought_by_updates, with_newcomers
@@ -71,7 +71,7 @@ def compared(
 
 def check_comparable(path: PathLike) -> None:
     """A model to be replaced must know which pairs it trained on."""
-    if not Path(path).exists():
+    if not located(path).exists():
         return
     if not is_libmf(path):
         if has_seen_lists(path):
@@ -89,7 +89,7 @@ def _compare(
     snapshot: Snapshot, path: PathLike, held_out: Ratings | GateSample | None, limit: float
 ) -> dict[str, Any]:
     """Compare a new model with the one at `path`, and raise RegressionError if that is to stay."""
-    if not Path(path).exists():
+    if not located(path).exists():
         log.info("There is no earlier model to compare with.")
         return {}
     if held_out is None:

@@ -9,7 +9,8 @@ from gpucf.data.ratings import Ratings
 from gpucf.errors import DataError, SetupError
 from gpucf.evaluation.scores import as_table, as_text, by_activity, evaluate, from_summary, legend
 from gpucf.evaluation.verdict import verdict
-from gpucf.io.outputs import PathLike, replacing
+from gpucf.io.locations import PathLike
+from gpucf.io.outputs import replacing
 from gpucf.options.serving import EvaluationOptions
 from gpucf.serving.new_ratings import without_missing
 from gpucf.serving.snapshot import Snapshot

@@ -5,8 +5,7 @@ prediction for unknown ids (b). Then each row has its name (p7, q7), T if it was
 not, and k numbers. A prediction is p . q alone.
 """
 
-from pathlib import Path
-from typing import BinaryIO, cast
+from typing import IO, BinaryIO, cast
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +19,8 @@ from gpucf.fpsgd.losses import LOSSES
 from gpucf.fpsgd.options import MAX_FACTORS, FPSGDOptions
 from gpucf.fpsgd.parameters import Factors, FPSGDParameters
 from gpucf.io.access import Access
-from gpucf.io.outputs import PathLike, replacing
+from gpucf.io.locations import PathLike, located
+from gpucf.io.outputs import replacing
 from gpucf.resources import require_memory
 from gpucf.trained.model import TrainedModel
 from gpucf.trained.profile import Biases
@@ -100,7 +100,7 @@ def _write_side(
 
 def read_libmf(path: PathLike) -> TrainedModel:
     try:
-        with Path(path).open("rb") as file:
+        with located(path).open("rb") as file:
             header = dict(file.readline(100).decode().split() for _ in range(5))
             loss, fallback = LOSS_OF_CODE[int(header["f"])], float(header["b"])
             users, items, width = (int(header[name]) for name in "mnk")
@@ -117,7 +117,9 @@ def read_libmf(path: PathLike) -> TrainedModel:
     return _as_model(loss, fallback, sides)
 
 
-def _read_rows(file: BinaryIO, users: int, items: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+def _read_rows(
+    file: IO[bytes], users: int, items: int, width: int
+) -> tuple[np.ndarray, np.ndarray]:
     start, end = file.tell(), file.seek(-1, 2)
     # A file cut inside its last number would otherwise pass.
     if file.read(1) != b"\n" or min(users, items) < 1 or (users + items) * width > end:

@@ -10,7 +10,7 @@ from gpucf.fpsgd.cuda.self_check import checks_for
 from gpucf.fpsgd.options import FPSGDOptions
 from gpucf.fpsgd.parameters import FPSGDParameters
 from gpucf.fpsgd.plan import fit_fpsgd
-from gpucf.io.outputs import PathLike
+from gpucf.io.locations import PathLike
 from gpucf.trained.model import TrainedModel
 from gpucf.training.job import Fitted, Job
 

@@ -13,8 +13,11 @@ from typing import BinaryIO
 from gpucf.errors import GpucfError, OutputError
 from gpucf.io.access import Access
 from gpucf.io.drafts import drafting
+from gpucf.io.locations import PathLike, located
+from gpucf.io.stores.leases import check_leasable, leasing
+from gpucf.io.stores.objects import ObjectPath
+from gpucf.io.stores.upload import uploading
 
-PathLike = str | os.PathLike[str]
 MOUNTS = Path("/proc/self/mountinfo")
 MOST_LINKS = 40
 _DESCRIPTOR = re.compile(r"(?:/proc/(\d+)(?:/task/\d+)?|/dev)/fd/(\d+)")
@@ -22,9 +25,13 @@ _DESCRIPTOR = re.compile(r"(?:/proc/(\d+)(?:/task/\d+)?|/dev)/fd/(\d+)")
 
 def check_writable(path: PathLike) -> None:
     """Fail now, rather than after the work, if `path` cannot be written."""
-    target = Path(path).resolve()
-    if target.is_dir():
+    target = located(path).resolve()
+    if isinstance(target, ObjectPath):
+        check_leasable(target)
+    if target.is_dir() or (isinstance(target, ObjectPath) and os.fspath(path).endswith("/")):
         raise OutputError(f"{path} is a folder. Give the name of a file.")
+    if isinstance(target, ObjectPath):
+        return
     if _is_stream(path):
         return
     if not target.parent.is_dir():
@@ -56,7 +63,9 @@ def taking_turn(path: PathLike, source: Access | None = None) -> Iterator[None]:
     """Keep other writers of `path` waiting, for a block that reads it and ends by replacing it."""
     check_writable(path)
     with ExitStack() as stack:
-        if not _is_stream(path):
+        if isinstance(target := located(path), ObjectPath):
+            stack.enter_context(leasing(target))
+        elif not _is_stream(path):
             with _as_output_error(path):
                 stack.enter_context(drafting(Path(path).resolve(), source))
         yield
@@ -69,11 +78,19 @@ def replacing(path: PathLike, source: Access | None = None) -> Iterator[BinaryIO
     It keeps the old file's owner and mode. A new file takes those of `source`, if given.
     """
     check_writable(path)
+    target = located(path).resolve()
+    if isinstance(target, ObjectPath):
+        with leasing(target) as lease:
+            with uploading(target) as file:
+                yield file
+                file.flush()
+                lease.require_held("It is unchanged. Run this again.")
+            lease.require_held("It was written, but check that no other change is lost.")
+        return
     if _is_stream(path):
         with _open_stream(path) as stream:
             yield stream
         return
-    target = Path(path).resolve()
     with _as_output_error(path), drafting(target, source) as draft:
         with os.fdopen(draft.descriptor, "wb", closefd=False) as file:
             yield file

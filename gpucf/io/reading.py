@@ -22,6 +22,7 @@ def read_ratings(
     source: Any,
     *,
     columns: str | Columns | None = None,
+    layout: str | None = None,
     duplicates: str = ReadOptions.duplicates,
     missing: Missing = None,
     events: Events = None,
@@ -39,6 +40,7 @@ def read_ratings(
     threads = thread_count(threads)
     chosen = ReadOptions(
         columns=cast(Columns, columns),
+        layout=layout,
         duplicates=duplicates,
         missing=missing,
         events=events,

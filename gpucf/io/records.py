@@ -3,10 +3,10 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from decimal import Decimal
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from gpucf.data.roles.cells import TRUTH, readings, shown
 LONGEST_LINE = 1 << 21
 UNIT = "\x1f"  # stands in for "::", as parsers take separators of one character
 OFTEN_UNQUOTED = ("\t", "|", "::")  # with these separators, a quote may be plain text
+UNPAIRED = "its quotes do not pair up"
 SHORTEST_CODE = 10  # among ids this long, such as UUIDs, NULL is no one's name
 FLOAT_ID = r"-?(0|[1-9][0-9]*)\.0+|-?[0-9](\.[0-9]+)?[eE]\+[0-9]{1,2}"
 # What database shells and Markdown draw around a table: rules, and a count of its rows.
@@ -82,7 +83,7 @@ def records(lines: list[str], separator: str) -> Iterator[Record]:
 
 
 def first_cells(data: bytes, separator: str) -> list[str] | None:
-    lines = split_lines(data[:4096].decode(errors="replace"))
+    lines = split_lines(data.lstrip(b"\r\n")[:4096].decode(errors="replace"))
     return next((record.cells for record in islice(records(lines, separator), 1)), None)
 
 
@@ -108,6 +109,11 @@ def rating_of(text: str, decimal: str | None, stated: bool) -> float:
     if abs(value) > 3.4e38:
         raise ValueError(f"the rating {shown(text)} is too large")
     return value
+
+
+def rating_reader(decimal: str | None, stated: bool) -> Callable[[str], float]:
+    """`rating_of` for one file, whose values mostly recur."""
+    return lru_cache(1 << 12)(partial(rating_of, decimal=decimal, stated=stated))
 
 
 def whole_id(text: str, name: str) -> str:

@@ -9,8 +9,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
-from pyarrow import parquet
-
 from gpucf.data.ids import IdMap
 from gpucf.data.ratings import Ratings
 from gpucf.data.roles.cells import SAMPLE, Rows, column_of
@@ -19,12 +17,13 @@ from gpucf.data.twins import as_meant, without_twins
 from gpucf.errors import DataError
 from gpucf.io.formats.blocks import TextFile
 from gpucf.io.formats.files import read_tables
-from gpucf.io.formats.tables import parquet_names
+from gpucf.io.formats.tables import parquet_outline
 from gpucf.io.formats.tasks import Span
 from gpucf.io.id_files import read_ids, separator_of
+from gpucf.io.opening import opened
 from gpucf.io.records import records, split_lines
 from gpucf.io.scanning import read_share
-from gpucf.io.sources import Source, failures_named, opened, unchanged_sources
+from gpucf.io.sources import Source, failures_named, unchanged_sources
 from gpucf.options.reading import ReadOptions
 
 Form = Literal["ids", "named pairs", "pairs"]
@@ -72,9 +71,10 @@ def _first_rows(file: Callable[[], Source], ids: IdMap, encoding: str) -> Rows:
     with opened(source) as content:
         if content.start.startswith(b"PAR1"):
             with failures_named(source.name):
-                if content.is_plain and _names_both(names := parquet_names(source)):
-                    return [names] if parquet.read_metadata(source.path).num_rows else []
-        elif b"\0" not in content.start:
+                names, count = parquet_outline(source) if content.is_plain else ([], 0)
+            if _names_both(names):
+                return [names] if count else []
+        elif b"\0" not in content.start and not content.start.startswith(b"{"):
             text = TextFile(source, content, encoding, Span()).first.text(source.name)
             lines = split_lines(text.removeprefix("\ufeff"))[:SAMPLE]
             rows = [cells for _, cells in records(lines, separator_of(ids, lines)) if cells]

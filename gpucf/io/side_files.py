@@ -7,12 +7,15 @@ from pathlib import PurePath
 from gpucf.data.roles.cells import Rows, is_number
 from gpucf.data.roles.names import best_named, find_name
 from gpucf.errors import DataError
-from gpucf.io.formats.tables import parquet_names
+from gpucf.io.formats.tables import parquet_outline
+from gpucf.io.opening import opened
 from gpucf.io.records import records, split_lines
-from gpucf.io.sources import Source, failures_named, opened
+from gpucf.io.sources import Source, failures_named
+from gpucf.threads import run_tasks
 
 _MAIN = re.compile(r"ratings\.")
 _PUBLISHED = re.compile(r"(movies|users|tags|links|genome-(scores|tags))\.(csv|dat)$")
+_AT_ONCE = 8  # files, since a store takes long to answer
 _PEEK = 1 << 14  # bytes
 _LONG_SERIES = 100  # so many numbered files are shards, and too many for each rank to look into
 
@@ -21,7 +24,8 @@ def without_side_files(sources: list[Source]) -> tuple[list[Source], tuple[str, 
     """The sources to read, and the names of the rest. A file that was named is always read."""
     names = {source: PurePath(source.name).name for source in sources if source.is_shard}
     lengths = Counter(source.series for source in names)
-    rows = {one: _first_rows(one) for one in names if lengths[one.series] < _LONG_SERIES}
+    few = [one for one in names if lengths[one.series] < _LONG_SERIES]
+    rows = dict(zip(few, run_tasks(_first_rows, few, _AT_ONCE), strict=True))
     main = next((rows[one] for one in rows if _MAIN.match(names[one])), None)
     left_out = [
         one
@@ -40,7 +44,7 @@ def _first_rows(source: Source) -> Rows:
     try:
         with opened(source) as file, failures_named(source.name):
             if file.start.startswith(b"PAR1"):
-                return [parquet_names(source)] if file.is_plain else []
+                return [parquet_outline(source)[0]] if file.is_plain else []
             start = file.content.read(_PEEK)
     except DataError:
         return []

@@ -1,33 +1,29 @@
-"""Finds the files that a source names, and opens them."""
+"""Finds the files that a source names."""
 
-import bz2
-import glob
-import gzip
-import io
 import lzma
 import os
 import re
-import stat
 import sys
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
-from typing import IO, Any
+from typing import Any
 
 import pyarrow as pa
 
 from gpucf.errors import DataError, GpucfError
+from gpucf.io.locations import (
+    Location,
+    files_below,
+    located,
+    matching,
+    version_of,
+    version_of_status,
+)
 
-_DECOMPRESSORS: dict[bytes, Any] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
-    rb"\xfd7zXZ\x00": lzma.open,
-    rb"\x28\xb5\x2f\xfd": lambda raw: pa.CompressedInputStream(raw, "zstd"),
-    rb"\x04\x22\x4d\x18": lambda raw: pa.CompressedInputStream(raw, "lz4"),
-}
 _DAMAGE = (
     OSError,
     EOFError,
@@ -39,7 +35,7 @@ _DAMAGE = (
     pa.ArrowException,
 )
 _NOT_DATA = re.compile(
-    r"[._~]|(readme|licen[sc]e|copyright)\b|.*(\.(md|crc|bak|md5|sha\d*)|~)$", re.I
+    r"[._~]|gpucf-\d+$|(readme|licen[sc]e|copyright)\b|.*(\.(md|crc|bak|md5|sha\d*)|~)$", re.I
 )
 # In the folder of a published data set: its ratings, and the files that come with them.
 # Those with everyday names, such as movies.csv, are judged by their content, in side_files.py.
@@ -52,20 +48,21 @@ _DATA_SETS = {
     r"user_artists\.dat": r"(artists|tags|user_friends|user_taggedartists(-timestamps)?)\.dat",
 }
 _HELD_OUT = re.compile(r"(?<![a-z])(test|valid|validation|val|probe|holdout|te)(?![a-z])", re.I)
-_SNIFF = 512
+ZIP, OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 
 @dataclass(frozen=True)
 class Source:
-    """One file, a member of a zip archive, or a stream that can be read once."""
+    """One file, a member of an archive, a sheet, or a stream that can be read once."""
 
     name: str
-    path: Path | None = None
+    path: Location | None = None
     member: str | None = None
+    sheet: str | None = None
     stream: Any = None
     size: int = 0  # on disk; 0 for a stream
     is_shard: bool = False  # found in a folder or by a pattern, so that it may be empty
-    version: tuple[int, ...] = ()  # differs once the file has been written to or replaced
+    version: tuple[object, ...] = ()  # differs once the file has been written to or replaced
 
     @property
     def is_file(self) -> bool:
@@ -82,17 +79,6 @@ class Source:
         if self.path is None or self.member is not None or self.size:
             return False
         return not any((folder / "_SUCCESS").exists() for folder in self.path.parents)
-
-
-@dataclass(frozen=True)
-class Opened:
-    content: IO[bytes]  # decompressed
-    start: bytes  # the first bytes of `content`, which are still to be read from it
-    disk: IO[bytes] | None  # the file beneath, whose position tells the progress
-
-    @property
-    def is_plain(self) -> bool:
-        return self.content is self.disk
 
 
 def find_sources(source: Any) -> list[Source]:
@@ -132,16 +118,9 @@ def _require_unchanged(source: Any, before: list[Source]) -> None:
         )
 
 
-def _version(status: os.stat_result) -> tuple[int, ...]:
-    if not stat.S_ISREG(status.st_mode):
-        return ()
-    # A writer can put the time of modification back, but not that of the last change.
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
 def _stream(name: str, stream: Any) -> Source:
     try:
-        version = _version(os.fstat(stream.fileno()))
+        version = version_of_status(os.fstat(stream.fileno()))
     except (AttributeError, OSError, ValueError):  # no file lies beneath it
         version = ()
     return Source(name, stream=stream, version=version)
@@ -163,62 +142,69 @@ def _expand(source: Any) -> list[Source]:
             raise DataError('"-" reads standard input, but nothing is piped to it.')
         return [_stream("standard input", getattr(sys.stdin, "buffer", sys.stdin))]
     with failures_named(name):
-        path = Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib raises for an unknown ~user)
+        path = located(os.path.expanduser(name))  # noqa: PTH111 (pathlib raises for an unknown ~user)
+        if name and path.parent.is_file():
+            return _sheet(path)
         if name and path.exists():
             return _folder(path) if path.is_dir() else _file(path, is_shard=False)
-        matches = _in_order(glob.glob(str(path), recursive=True)) if name else []  # noqa: PTH207
-        kept = [Path(match) for match in matches if not _NOT_DATA.match(Path(match).name)]
-        if kept := kept or [Path(match) for match in matches]:
+        matches = sorted(matching(path), key=_natural_order) if name else []
+        if kept := [match for match in matches if not _NOT_DATA.match(match.name)] or matches:
             found = [_folder(p) if p.is_dir() else _file(p, len(kept) > 1) for p in kept]
             return list({(s.path, s.member): s for group in found for s in group}.values())
-    if re.match(r"\w+://", name):
-        raise DataError(f"{name} is a URL, and gpucf reads only local files. Download it first.")
     if re.search(r"[*?]", name):
         raise DataError(f"No file matches {name}. Check the pattern.")
     raise DataError(f"{name or 'A file with no name'} does not exist. Check the path.")
 
 
-def _in_order(names: list[str]) -> list[str]:
+def _natural_order(name: object) -> tuple[str, str]:
     """part-2 comes before part-10, since the order decides which duplicate is the latest."""
-    return sorted(names, key=lambda name: (re.sub(r"\d+", lambda m: m[0].zfill(24), name), name))
+    return re.sub(r"\d+", lambda number: number[0].zfill(24), str(name)), str(name)
 
 
-def _file(path: Path, is_shard: bool) -> list[Source]:
-    status = path.stat()
-    size, version = status.st_size if path.is_file() else 0, _version(status)
-    if size:
-        with path.open("rb") as file:
-            is_zip = file.read(4) == b"PK\x03\x04"
-        if is_zip:
-            with zipfile.ZipFile(path) as archive:
-                sizes = {m.filename: m.compress_size for m in archive.infolist() if not m.is_dir()}
-            is_sheet = "[Content_Types].xml" in sizes or "mimetype" in sizes
-            if not is_sheet and not all(name.endswith(".npy") for name in sizes):
-                members = _choose(str(path), list(sizes))
-                return [
-                    Source(
-                        f"{path}/{name}",
-                        path,
-                        member=name,
-                        size=sizes[name],
-                        is_shard=len(members) > 1,
-                        version=version,
-                    )
-                    for name in members
-                ]
-    return [Source(str(path), path, size=size, is_shard=is_shard, version=version)]
+def is_workbook(members: Collection[str]) -> bool:
+    """Judges a zip archive by the names in it."""
+    return "[Content_Types].xml" in members or "mimetype" in members
 
 
-def _folder(folder: Path) -> list[Source]:
-    def fail(error: OSError) -> None:
-        raise error
+def _start_and_members(path: Location) -> tuple[bytes, dict[str, int]]:
+    """A file's first bytes and, if it is a zip archive, the size of each member."""
+    with path.open("rb") as file:
+        if (start := file.read(4)) != ZIP:
+            return start, {}
+        with zipfile.ZipFile(file) as archive:
+            members = archive.infolist()
+    return start, {one.filename: one.compress_size for one in members if not one.is_dir()}
 
-    names = []
-    for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True):
-        folders[:] = [name for name in folders if not _NOT_DATA.match(name)]
-        names += [str(Path(parent, name).relative_to(folder)) for name in files]
-    chosen = _choose(str(folder), names)
-    return [found for name in chosen for found in _file(folder / name, len(chosen) > 1)]
+
+def _file(path: Location, is_shard: bool) -> list[Source]:
+    size, version = path.stat().st_size if path.is_file() else 0, version_of(path)
+    whole = Source(str(path), path, size=size, is_shard=is_shard, version=version)
+    # A request for each of many objects would take every rank longer than its share does.
+    is_worth_a_look = isinstance(path, Path) or not is_shard or path.suffix.lower() == ".zip"
+    sizes = _start_and_members(path)[1] if size and is_worth_a_look else {}
+    if is_workbook(sizes) or all(name.endswith(".npy") for name in sizes):
+        return [whole]
+    members = _choose(str(path), list(sizes))
+    return [
+        replace(
+            whole, name=f"{path}/{name}", member=name, size=sizes[name], is_shard=len(members) > 1
+        )
+        for name in members
+    ]
+
+
+def _sheet(path: Location) -> list[Source]:
+    """As book.xlsx/Ratings names one."""
+    start, members = _start_and_members(path.parent)
+    if start != OLD_EXCEL and not is_workbook(members):
+        raise DataError(f"{path} does not exist: {path.parent} is neither a folder nor a workbook.")
+    return [replace(_file(path.parent, is_shard=False)[0], name=str(path), sheet=path.name)]
+
+
+def _folder(folder: Location) -> list[Source]:
+    files = files_below(folder, leave_out=_NOT_DATA)
+    chosen = _choose(str(folder), list(files))
+    return [found for name in chosen for found in _file(files[name], len(chosen) > 1)]
 
 
 def _choose(place: str, names: list[str]) -> list[str]:
@@ -226,7 +212,8 @@ def _choose(place: str, names: list[str]) -> list[str]:
     for ratings, others in _DATA_SETS.items():
         if any(re.fullmatch(ratings, PurePath(name).name) for name in names):
             names = [name for name in names if not re.fullmatch(others, PurePath(name).name)]
-    names = _in_order([n for n in names if not any(map(_NOT_DATA.match, PurePath(n).parts))])
+    names = [name for name in names if not any(map(_NOT_DATA.match, PurePath(name).parts))]
+    names.sort(key=_natural_order)
     if not names:
         raise DataError(f"{place} holds no data files.")
     held_out = [name for name in names if _HELD_OUT.search(name)]
@@ -251,65 +238,3 @@ def failures_named(name: str) -> Iterator[None]:
             raise DataError(f"Cannot read {name}: {reason}.") from error
         reason = str(error).strip().splitlines()[0].rstrip(".") if str(error) else "it ends early"
         raise DataError(f"{name} is damaged or cut short ({reason}). Copy it again.") from error
-
-
-class _Rewound(io.RawIOBase):
-    """A stream whose first bytes were looked at. One that gives text is read as UTF-8."""
-
-    def __init__(self, stream: Any) -> None:
-        self._stream, self.start = stream, b""
-        while len(self.start) < _SNIFF and (more := self._more(_SNIFF)):
-            self.start += more
-        self._waiting = self.start
-
-    def _more(self, size: int) -> bytes:
-        data = self._stream.read(size)
-        return data.encode() if isinstance(data, str) else bytes(data)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._waiting or self._more(len(buffer))
-        size = min(len(data), len(buffer))
-        buffer[:size], self._waiting = data[:size], data[size:]
-        return size
-
-
-def _peeked(stream: Any) -> tuple[IO[bytes], bytes]:
-    rewound = _Rewound(stream)
-    return io.BufferedReader(rewound), rewound.start
-
-
-@contextmanager
-def opened(source: Source) -> Iterator[Opened]:
-    """Read the content within `failures_named`."""
-    with ExitStack() as stack:
-        with failures_named(source.name):
-            file = _open(source, stack)
-        yield file
-
-
-def _open(source: Source, stack: ExitStack) -> Opened:
-    """Compression is known by its first bytes, whatever the file is called."""
-    disk: IO[bytes] | None = None
-    if source.path is None:
-        content, start = _peeked(source.stream)
-    else:
-        content = stack.enter_context(source.path.open("rb"))
-        disk = content if source.is_file and source.member is None else None
-        if source.member is not None:
-            archive = stack.enter_context(zipfile.ZipFile(content))
-            try:
-                content = stack.enter_context(archive.open(source.member))
-            except RuntimeError as error:  # encrypted, or compressed in an unknown way
-                raise DataError(f"Cannot open {source.name}. Unpack it first.") from error
-        if disk:
-            start = os.pread(disk.fileno(), _SNIFF, 0)
-        else:
-            content, start = _peeked(content)
-    for magic, decompress in _DECOMPRESSORS.items():
-        if re.match(magic, start):
-            content, start = _peeked(stack.enter_context(decompress(content)))
-            break
-    return Opened(content, start, disk)

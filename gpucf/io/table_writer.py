@@ -16,7 +16,8 @@ from gpucf.data.arrays import Text, one_chunk, to_arrow
 from gpucf.data.columns import is_text
 from gpucf.data.ratings import thread_count
 from gpucf.errors import DataError, OptionError, OutputError
-from gpucf.io.outputs import PathLike, replacing
+from gpucf.io.locations import PathLike
+from gpucf.io.outputs import replacing
 from gpucf.options.declare import one_of
 from gpucf.threads import run_slices
 

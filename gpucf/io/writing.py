@@ -6,7 +6,8 @@ from pyarrow.parquet import ParquetWriter
 
 from gpucf.data.arrays import to_arrow
 from gpucf.data.ratings import Ratings
-from gpucf.io.outputs import PathLike, replacing
+from gpucf.io.locations import PathLike
+from gpucf.io.outputs import replacing
 
 ROW_GROUP = 1 << 20  # what one thread or rank reads at a time
 

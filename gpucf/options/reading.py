@@ -121,6 +121,12 @@ class ReadOptions(Options):
     columns: Columns | None = option(
         None, COLUMNS, "columns to read, by name or by position from 1; two mean clicks"
     )
+    layout: str | None = option(
+        None,
+        one_of("long", "lists", "wide", "matrix"),
+        "what a line holds: one rating; a user and their items; a user and a cell for each item; "
+        "or those cells alone",
+    )
     duplicates: str = option(
         "auto",
         DUPLICATES,

@@ -11,7 +11,8 @@ import pyarrow as pa
 from gpucf.data.arrays import to_arrow
 from gpucf.errors import OutputError
 from gpucf.io.access import Access
-from gpucf.io.outputs import PathLike, replacing
+from gpucf.io.locations import PathLike, located
+from gpucf.io.outputs import replacing
 from gpucf.io.table_writer import write_parquet
 from gpucf.serving.recommending import Recommender
 from gpucf.threads import slices
@@ -21,8 +22,10 @@ BATCH_NUMBERS = 1 << 22
 
 
 def export_vectors(recommender: Recommender, folder: PathLike, access: Access | None) -> None:
+    place = located(folder)
     try:
-        Path(folder).mkdir(exist_ok=True)
+        if isinstance(place, Path):  # a store's folders need no making
+            place.mkdir(exist_ok=True)
     except OSError as error:
         raise OutputError(
             f"Cannot make the folder {folder}: {error.strerror}. Name a folder, or a new one "
@@ -30,7 +33,7 @@ def export_vectors(recommender: Recommender, folder: PathLike, access: Access | 
         ) from error
     with ExitStack() as stack:  # neither file is replaced until both are written
         for side in SIDES:
-            file = stack.enter_context(replacing(Path(folder, f"{side}s.parquet"), access))
+            file = stack.enter_context(replacing(place / f"{side}s.parquet", access))
             write_parquet(_batches(recommender, side), file)
             file.flush()
 

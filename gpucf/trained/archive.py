@@ -4,17 +4,18 @@ import json
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
 import numpy as np
 
 from gpucf.comm.streams import Stream
 from gpucf.comm.team import Team
-from gpucf.errors import ModelFileError, StaleModelError
+from gpucf.errors import GpucfError, ModelFileError, StaleModelError
 from gpucf.io.access import Access
-from gpucf.io.outputs import PathLike, replacing
+from gpucf.io.locations import PathLike, located
+from gpucf.io.outputs import replacing
 from gpucf.resources import require_memory
 
 FORMAT_VERSION = 3
@@ -40,11 +41,13 @@ def under(prefix: str, arrays: Arrays) -> Arrays:
 
 def stamp_of(path: PathLike) -> int | None:
     """A checksum of an archive's contents, from its index alone. None if there is no archive."""
-    if not Path(path).is_file():
+    if not located(path).is_file():
         return None
     try:
-        with zipfile.ZipFile(path) as archive:
+        with located(path).open("rb") as file, zipfile.ZipFile(file) as archive:
             return _stamp(archive)
+    except GpucfError:
+        raise
     except _DAMAGE:
         return None
 
@@ -72,7 +75,7 @@ def write_archive(
                 else:
                     np.lib.format.write_array(member, array, allow_pickle=False)
         # Last of all, since a program such as mv does not wait for its turn.
-        if replaces is not None and Path(path).exists() and stamp_of(path) != replaces:
+        if replaces is not None and located(path).exists() and stamp_of(path) != replaces:
             raise StaleModelError(
                 f"{path} has been replaced since this model was loaded from it or saved to it, "
                 "and saving would undo that. Load it and update it again, or use "
@@ -111,24 +114,32 @@ def read_archive(
     path: PathLike, kind: str, wanted: Callable[[str], bool] = lambda name: True
 ) -> tuple[dict[str, Any], Arrays]:
     try:
-        file = open(path, "rb")  # noqa: PTH123, SIM115
-    except OSError as error:
-        raise ModelFileError(f"Cannot open the {kind} {path}: {error.strerror}.") from error
-    try:
-        with file, zipfile.ZipFile(file) as archive:
+        with _opened(path, kind) as file, zipfile.ZipFile(file) as archive:
             header = json.loads(_read_member(archive, HEADER).tobytes())
             _check_header(path, kind, header)
             names = list(filter(wanted, header["arrays"]))
             size = sum(archive.getinfo(f"{name}.npy").file_size for name in names)
             require_memory(size, f"Loading {path}", "Use a machine with more memory.")
             return header, {name: _read_member(archive, name) for name in names}
-    except ModelFileError:
+    except GpucfError:
         raise
     except _DAMAGE as error:
         raise ModelFileError(
             f"{path} is not a gpucf {kind}, or it is cut short or damaged ({error}). "
             "Copy it again, or train a new one."
         ) from error
+
+
+@contextmanager
+def _opened(path: PathLike, kind: str) -> Iterator[IO[bytes]]:
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(located(path).open("rb"))
+        except GpucfError:
+            raise
+        except OSError as error:
+            raise ModelFileError(f"Cannot open the {kind} {path}: {error.strerror}.") from error
+        yield file
 
 
 def _read_member(archive: zipfile.ZipFile, name: str) -> np.ndarray:

@@ -3,7 +3,6 @@
 import re
 import zipfile
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from gpucf.algorithms import ALGORITHMS, parameters_class
 from gpucf.data.ids import IdMap
 from gpucf.data.matrix import ValueRange
 from gpucf.errors import ModelFileError
-from gpucf.io.outputs import PathLike
+from gpucf.io.locations import PathLike, located
 from gpucf.trained import feature_maps
 from gpucf.trained.archive import HEADER, Arrays, prefixed, read_archive, under, write_together
 from gpucf.trained.liking import Liking
@@ -139,15 +138,17 @@ def has_seen_lists(path: PathLike) -> bool:
 
 
 def is_libmf(path: PathLike) -> bool:
-    if not Path(path).is_file():
+    if not located(path).is_file():
         return False
-    with Path(path).open("rb") as file:
+    with located(path).open("rb") as file:
         return bool(re.match(rb"f \d+\s+m \d+\s", file.read(40)))
 
 
 def is_model_file(path: PathLike) -> bool:
     """Tells a model, ours or LIBMF's, from a file of ratings."""
-    if Path(path).is_file() and zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            return f"{HEADER}.npy" in archive.namelist()
+    if not located(path).is_file():
+        return False
+    with located(path).open("rb") as file:
+        if zipfile.is_zipfile(file):
+            return f"{HEADER}.npy" in zipfile.ZipFile(file).namelist()
     return is_libmf(path)

@@ -1,14 +1,13 @@
 """What a model in memory remembers of its files and its training, for saving and publishing."""
 
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpucf.comm.single import SingleCommunicator
 from gpucf.comm.team import Team
 from gpucf.data.ratings import Ratings
 from gpucf.io.access import Access
-from gpucf.io.outputs import PathLike
+from gpucf.io.locations import Location, PathLike, located
 from gpucf.trained.archive import stamp_of
 from gpucf.trained.model import TrainedModel
 
@@ -24,9 +23,9 @@ class GateSample(NamedTuple):
 @dataclass(frozen=True)
 class Origin:
     access: Access | None = None  # of the file that it was loaded from
-    stamps: dict[Path, int | None] = field(default_factory=dict)  # as last loaded or saved
+    stamps: dict[Location, int | None] = field(default_factory=dict)  # as last loaded or saved
     is_updated: bool = False
-    checkpoint: tuple[Path, int] | None = None  # holds its training until it is saved
+    checkpoint: tuple[Location, int] | None = None  # holds its training until it is saved
     team: Team = field(default_factory=SingleCommunicator)  # trained it, and saves it together
     is_partial: bool = False  # this rank holds only its own users
     test: Ratings | None = None  # this rank's part of what `fit` held out
@@ -58,6 +57,6 @@ class Origin:
                 path.unlink(missing_ok=True)
 
 
-def _names(path: PathLike) -> tuple[Path, Path]:
+def _names(path: PathLike) -> tuple[Location, Location]:
     """The name as given counts too, since a model may be published by moving a link."""
-    return Path(path).resolve(), Path(path).absolute()
+    return located(path).resolve(), located(path).absolute()

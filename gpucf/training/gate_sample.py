@@ -5,7 +5,6 @@ So `publish` can judge both models fairly, and the new one still ends with every
 
 import logging
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -24,7 +23,7 @@ from gpucf.evaluation.export_checks import (
     refusal,
 )
 from gpucf.evaluation.publishing import LEAST_PAIRS
-from gpucf.io.outputs import PathLike
+from gpucf.io.locations import PathLike, located
 from gpucf.serving.folding import learn
 from gpucf.serving.updating import before_updates, brought_by_updates
 from gpucf.trained.model import TrainedModel
@@ -100,7 +99,7 @@ def hold_out_sample(
 def _read(replaces: TrainedModel | PathLike, comm: Team) -> TrainedModel | None:
     if isinstance(replaces, TrainedModel):
         return replaces
-    return read_model(replaces) if gather_values(comm, Path(replaces).exists())[0] else None
+    return read_model(replaces) if gather_values(comm, located(replaces).exists())[0] else None
 
 
 def _total(comm: Team, count: int | np.integer) -> int:

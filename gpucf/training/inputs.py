@@ -1,10 +1,8 @@
 """Gives each rank its users' ratings, from whatever the caller passed."""
 
-import glob
 import os
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +12,7 @@ from gpucf.data.ids import IdMap
 from gpucf.data.ratings import Ratings, check_is_ratings
 from gpucf.data.shards.ratings import shard_ratings
 from gpucf.data.shards.routing import Ownership, Shard
-from gpucf.errors import DataError, OptionError
+from gpucf.errors import DataError, GpucfError, OptionError
 from gpucf.options.reading import ReadOptions
 from gpucf.trained.profile import Side
 from gpucf.trained.seen import ItemLists
@@ -70,14 +68,13 @@ def gather_inputs(
 
 def _likely_count(given: Any) -> float:
     """A guess at the ratings in files, from their size. Anything else counts as none."""
-    size = 0
-    for part in given if isinstance(given, list | tuple) else [given]:
-        if isinstance(part, str | os.PathLike):
-            with suppress(OSError, ValueError):  # the reader says what is wrong with a name
-                for path in map(Path, glob.glob(os.fspath(part))):  # noqa: PTH207
-                    files = path.rglob("*") if path.is_dir() else [path]
-                    size += sum(file.stat().st_size for file in files)
-    return size / BYTES_PER_RATING
+    if not _is_source(given):
+        return 0
+    from gpucf.io.sources import find_sources
+
+    with suppress(GpucfError):  # the reader says what is wrong with a name
+        return sum(source.size for source in find_sources(given)) / BYTES_PER_RATING
+    return 0
 
 
 def _gather(

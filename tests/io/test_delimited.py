@@ -108,7 +108,7 @@ REFUSED = {
     "user,item,plays\n2,7,3\n3,8,2\n1,9,1,050\n": "line 4: .*one number",
     "review_id,item,rating\n" + BODY: "known as the user",
     "user_id,age\n1,20\n2,30\n": "known as the item",
-    '{"user": 1, "item": 2}\n': "JSON",
+    '[{"user": 1, "item": 2}]\n': "JSON Lines",
     "1,2," + "9" * 3 * LONGEST_LINE: "the limit",
 }
 

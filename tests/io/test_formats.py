@@ -86,7 +86,7 @@ def test_a_file_cut_short_is_refused(read, name):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (zipped({"[Content_Types].xml": ""}), "spreadsheet"),
+        (zipped({"[Content_Types].xml": ""}), "no workbook"),
         (zipped({"train.csv": CLEAN, "test.csv": CLEAN}), "held-out"),
         (saved(lambda file: np.savez(file, np.ones((3, 9)))), "dense"),
         (saved(lambda file: np.savez(file, user=np.array([{}]))), "pickles"),

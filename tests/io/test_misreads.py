@@ -276,21 +276,6 @@ def test_a_late_float_id_is_a_number_but_a_title_is_not(read, small_blocks):
     assert triples(read(content))[-1] == (900, "2.0", 1)
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        "1 501 502\n2 503 504 505\n3 501 506\n",
-        "0 1 2\n1 3\n2 1 4 5 6\n",
-        "ann,lamp,desk\nbob,lamp,rug,sofa\ncy,rug,desk\n",
-        "1\t501,502\n2\t503,504,505\n3\t501\n",
-        "user,items\n1,501 502\n2,503 504 505\n",
-    ],
-)
-def test_lists_of_items_are_refused_by_name(read, content):
-    with pytest.raises(DataError, match="all of their items"):
-        read(content, skip_bad_lines=True)
-
-
 @pytest.mark.parametrize("content", ["", " \n", "# factors = 8\n"])
 def test_an_empty_config_is_refused(write, command, content):
     status, _, errors = command("train", write("1,2,3\n"), "--config", write(content, "a.toml"))

@@ -60,9 +60,10 @@ class Roles:
 
 def refuse_wide(place: str, width: int) -> DataError:
     return DataError(
-        f"{place} looks like a wide matrix: {width:,} columns, one for each item. gpucf reads one "
-        "rating a row, as user,item,rating: reshape it, as pandas.melt does. If it is no matrix, "
-        "name its columns with --columns USER,ITEM,RATING."
+        f"{place} may be a wide matrix: {width:,} columns, one for each item. If so, read it as "
+        "text or a workbook with --layout wide, or reshape it, as pandas.melt does. If each line "
+        "has a user and then their items, pass --layout lists. Otherwise name its columns with "
+        "--columns USER,ITEM,RATING."
     )
 
 
@@ -71,10 +72,12 @@ def roles_by_name(
 ) -> Roles:
     """`is_weighed` says that weights of events were given."""
     found = {role: best_named(role, names) for role in ("user", "item", "rating")}
+    found["rating"] = found["rating"] or naming.ratings_of_ids(names)
     unknown = [
         at
         for at, name in enumerate(names)
         if not naming.roles_named([name])
+        and at not in found["rating"]
         and not _numbers_rows(at, names, cells)
         and not _holds_dates(name, cells(at))
     ]

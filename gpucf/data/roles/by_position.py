@@ -19,7 +19,7 @@ from gpucf.data.roles.cells import (
 )
 from gpucf.errors import DataError
 
-_LARGEST_SCALE = 100  # a larger number may be a count, but also an id
+LARGEST_SCALE = 100  # a larger number may be a count, but also an id
 _ASIN, _REVIEWER = re.compile(r"B0[0-9A-Z]{8}|\d{9}[\dX]"), re.compile(r"A[0-9A-Z]{9,27}")
 
 
@@ -29,9 +29,8 @@ def is_time(cells: list[str]) -> bool:
 
 def refuse_lists(name: str) -> DataError:
     return DataError(
-        f"{name} looks like lists: on each line a user, and then all of their items. gpucf reads "
-        "one user and one item a line, so give each item a line of its own. If these are no "
-        "lists, name the columns with --columns USER,ITEM,RATING."
+        f"{name} may be lists: on each line a user, and then all of their items. If so, pass "
+        "--layout lists. If not, name the columns with --columns USER,ITEM,RATING."
     )
 
 
@@ -91,7 +90,7 @@ def roles_by_position(name: str, rows: Rows, width: int, pairs_only: bool) -> Ro
         raise unclear(f"column 3 holds {shown(third[0])}, more like a time than a rating")
     if len(third) > 1 and not any(is_number(cell) or cell.lower() in TRUTH for cell in third):
         raise unclear(f"column 3 holds {shown(third[0])}, which is no rating")
-    large = [cell for cell in third if readings(cell).get("point", 0) > _LARGEST_SCALE]
+    large = [cell for cell in third if readings(cell).get("point", 0) > LARGEST_SCALE]
     if large and large == third[:1] and _gives_sizes(rows):
         raise DataError(
             f"{name} starts with {shown(' '.join(rows[0]))}, like the sizes of a matrix. Pass "

@@ -21,6 +21,7 @@ _DATE = re.compile(
     re.I,
 )
 _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
+TOTAL = re.compile(r"(grand |sub)?totals?:?|sum|average|mean", re.I)
 TRUTH = {"true": 1.0, "false": 0.0}
 SAMPLE = 200  # rows
 A_DATE = "1970-01-01"  # stands for typed dates, which need a time zone database to be spelled

@@ -34,6 +34,7 @@ _NAMES = {
         f"(user|review|star|my|{_ITEMS})?{_SCORES}(value)?",
         f"values?|val|weight|counts?|({_EVENTS})(s|count)|quantity|qty|label|"
         "vote|preference|relevance|liked?|r|data",
+        f"({_USERS}|{_VAGUE_ITEMS}|overall|given|your){_SCORES}(value)?|{_SCORES}given",
     ],
     "time": [
         "(unix|review|rating|event)*(timestamp|tstamp|ts)(ms|utc)?|unix(review)?time|epoch",
@@ -95,6 +96,13 @@ def best_named(role: str, names: Sequence[str]) -> list[int]:
     keys = [at for at in found if re.search(f"{_KEY}$", plain(names[at]))]
     stems = {re.sub(f"{_KEY}$", "", plain(names[at])) for at in found}
     return keys if keys and len(stems) == 1 else found
+
+
+def ratings_of_ids(names: Sequence[str]) -> list[int]:
+    """The columns that are named as Hostel_Rating is beside Hostel_Id."""
+    stems = {re.sub(f"{_KEY}$", "", plain(name)) for name in names if is_key(name)}
+    rated = (re.fullmatch(f"(.+?){_SCORES}", plain(name)) for name in names)
+    return [at for at, found in enumerate(rated) if found and found[1] in stems]
 
 
 def is_vague(role: str, name: str) -> bool:

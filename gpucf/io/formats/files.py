@@ -1,6 +1,7 @@
 """Tells a file's format by its content, and reads it: as ratings, or whole as rows of text."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -11,19 +12,21 @@ from gpucf.data.arrays import to_arrow
 from gpucf.data.roles.cells import Rows
 from gpucf.errors import DataError
 from gpucf.io.formats.blocks import TextFile
+from gpucf.io.formats.json_lines import first_object, json_rows
 from gpucf.io.formats.tables import arrow_tasks, npz_tasks, parquet_tasks, table_rows
 from gpucf.io.formats.tasks import Request, Span, Task
 from gpucf.io.formats.text import text_tasks
+from gpucf.io.formats.workbooks import is_spreadsheet, sheet_as_text
+from gpucf.io.opening import Opened, opened
 from gpucf.io.records import records, split_lines
-from gpucf.io.sources import Opened, Source, failures_named, opened, unchanged_sources
+from gpucf.io.sources import ZIP, Source, failures_named, unchanged_sources
 
 _FORMATS = {
     b"PAR1": parquet_tasks,
     b"ARROW1": arrow_tasks,
-    b"PK\x03\x04": npz_tasks,
+    ZIP: npz_tasks,
 }
 _REFUSED = {
-    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
     b"\x93NUMPY": "a dense NumPy array. Load it, and use Ratings.from_arrays",
     b"SQLite format 3": "a SQLite database. Export the table as CSV or Parquet",
     b"\x80\x04": "a pickle, which gpucf never loads. Save the table as Parquet",
@@ -55,7 +58,13 @@ def _binary_format(source: Source, file: Opened) -> TableTasks | None:
 
 def file_tasks(source: Source, span: Span, request: Request) -> Iterator[Task]:
     with opened(source) as file:
-        if table_tasks := _binary_format(source, file):
+        if is_spreadsheet(source, file):
+            if span.start == 0:
+                options = replace(request.options, separator=",", encoding="utf-8")
+                as_csv = replace(request, options=options)
+                yield from text_tasks(*sheet_as_text(source, file, options), span, as_csv)
+                request.header = as_csv.header
+        elif table_tasks := _binary_format(source, file):
             with failures_named(source.name):
                 yield from table_tasks(source, file, span, request)
         else:
@@ -79,7 +88,9 @@ def _read_table(
 ) -> Table:
     name = source.name
     with opened(source) as file:
-        if file.start.startswith(b"PK\x03\x04"):
+        if is_sheet := is_spreadsheet(source, file):
+            (source, file), encoding = sheet_as_text(source, file), "utf-8"
+        if file.start.startswith(ZIP):
             raise DataError(f"{name} is an archive, such as a model. Give a text or Parquet file.")
         if _binary_format(source, file):
             with failures_named(name):
@@ -89,7 +100,9 @@ def _read_table(
         text = TextFile(source, file, encoding, Span())
         content = "".join(block.text(name) for block in chain([text.first], text.blocks()))
     lines, rows = split_lines(content.removeprefix("\ufeff")), []
-    for line, cells in records(lines, separator_of(lines)):
+    if (first := first_object(lines)) is not None:
+        return Table(name, json_rows(name, lines, first), is_named=True)
+    for line, cells in records(lines, "," if is_sheet else separator_of(lines)):
         if cells is None:
             raise DataError(f"{name}, line {line + 1:,}: its quotes do not pair up. Fix the line.")
         rows.append(cells)

@@ -12,7 +12,7 @@ from gpucf.data.roles.by_name import Roles
 from gpucf.errors import DataError
 from gpucf.io.formats.blocks import Block
 from gpucf.io.formats.tasks import Request
-from gpucf.io.layout.guess import TextLayout
+from gpucf.io.layout.layouts import TextLayout
 
 _NETFLIX = re.compile(rb"(?:\d+: *\r?\n\s*)+(\d+(?:,[^\r\n]*)?) *\r?\n")
 _YAHOO = re.compile(rb"(?:\d+\|0\s+)*\d+\|\d+\s+(\d+(?:\t[^\r\n|]*)?)\r?\n")
@@ -41,7 +41,13 @@ def grouped_layout(name: str, data: bytes, request: Request) -> TextLayout | Non
     else:
         raise DataError(f"{name} is a {label} list of pairs, with no ratings. Give it to predict.")
     numbers = frozenset({0, 1})
-    return TextLayout(separator, len(cells) + 1, roles, integers=numbers, label=f"{label} layout")
+    return TextLayout(
+        separator=separator,
+        width=len(cells) + 1,
+        roles=roles,
+        integers=numbers,
+        label=f"{label} layout",
+    )
 
 
 @dataclass

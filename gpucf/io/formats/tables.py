@@ -26,10 +26,12 @@ from gpucf.data.roles.cells import A_DATE, SAMPLE, Cells, Rows
 from gpucf.data.triples import Batch
 from gpucf.errors import DataError
 from gpucf.io.formats.tasks import Request, Span, Tally, Task
-from gpucf.io.sources import Opened, Source, failures_named
+from gpucf.io.locations import Location
+from gpucf.io.opening import MORE_MEMORY, Opened, whole_content
+from gpucf.io.sources import Source, failures_named
+from gpucf.io.stores.objects import ObjectPath
 from gpucf.resources import require_memory
 
-_MORE_MEMORY = "Use a machine with more memory."
 _UNREADABLE = ["?"]  # the cells of a column that is not empty, but has no text
 
 
@@ -48,6 +50,11 @@ class _Table:
             is_single = list(names).count(names[at]) == 1
             return _first_cells(head(names[at])[:SAMPLE]) if is_single else _UNREADABLE
 
+        if request.options.layout not in (None, "long"):
+            raise DataError(
+                f"{name} is no text or workbook, and only those can have layout (--layout) "
+                f"{request.options.layout}. Reshape it to a rating a row, or save it as CSV."
+            )
         self.name, self._request = name, request
         columns, is_weighed = request.options.columns, bool(request.options.events)
         roles = table_roles(name, names, Cells(cells), columns, request.pairs_only, is_weighed)
@@ -119,15 +126,16 @@ def _is_missing(column: Any, is_rating: bool = False) -> np.ndarray:
     return missing
 
 
+def _native(path: Location | None) -> Any:
+    """Arrow is never given a local path, which it could take for a URL."""
+    return path.open_for_arrow() if isinstance(path, ObjectPath) else pa.OSFile(str(path))
+
+
 def _opener(source: Source, file: Opened) -> Any:
-    """These formats need to seek. Arrow is never given a path, which it could take for a URL."""
+    """These formats need to seek."""
     if file.is_plain:
-        return partial(pa.OSFile, str(source.path))
-    content = bytearray()
-    while more := file.content.read(1 << 26):
-        require_memory(len(content) + 2 * len(more), f"Unpacking {source.name}", _MORE_MEMORY)
-        content += more
-    return partial(pa.BufferReader, pa.py_buffer(content))
+        return partial(_native, source.path)
+    return partial(pa.BufferReader, pa.py_buffer(whole_content(source, file)))
 
 
 def _owned(span: Span, source: Source, first_row: int, rows: int) -> bool:
@@ -148,11 +156,13 @@ def table_rows(source: Source, file: Opened) -> Rows:
     return [flat, *map(list, zip(*cells, strict=True))]
 
 
-def parquet_names(source: Source) -> list[str]:
+def parquet_outline(source: Source) -> tuple[list[str], int]:
+    """The names of a plain file's columns, and its number of rows."""
     from pyarrow.parquet import ParquetFile
 
-    with pa.OSFile(str(source.path)) as content:
-        return list(ParquetFile(content).schema_arrow.names)
+    with _native(source.path) as content:
+        whole = ParquetFile(content)
+        return list(whole.schema_arrow.names), whole.metadata.num_rows
 
 
 def parquet_tasks(source: Source, file: Opened, span: Span, request: Request) -> Iterator[Task]:
@@ -210,11 +220,11 @@ def npz_tasks(source: Source, file: Opened, span: Span, request: Request) -> Ite
     with _opener(source, file)() as content, zipfile.ZipFile(content) as archive:
         if not all(member.endswith(".npy") for member in archive.namelist()):
             raise DataError(
-                f"{name} is a spreadsheet, or an archive within a stream. Save the sheet as CSV, "
-                "or give the archive's path."
+                f"{name} is an archive within a stream, an archive or a store's folder. Give its "
+                "own path."
             )
         size = sum(member.file_size for member in archive.infolist())
-        require_memory(2 * size, f"Reading {name}", _MORE_MEMORY)
+        require_memory(2 * size, f"Reading {name}", MORE_MEMORY)
         try:
             arrays = {
                 member.removesuffix(".npy"): np.lib.format.read_array(

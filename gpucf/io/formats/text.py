@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -15,12 +16,15 @@ from gpucf.data.roles.cells import SAMPLE
 from gpucf.data.triples import Batch
 from gpucf.errors import DataError
 from gpucf.io.formats.blocks import Block, TextFile
-from gpucf.io.formats.delimited import BlockParser
+from gpucf.io.formats.delimited import DelimitedParser
 from gpucf.io.formats.grouped import Ungrouper, grouped_layout
+from gpucf.io.formats.json_lines import JsonLayout, JsonParser, first_object, json_layout
 from gpucf.io.formats.tasks import Request, Span, Tally, Task
-from gpucf.io.layout.guess import TextLayout, find_layout
+from gpucf.io.layout.guess import find_layout
+from gpucf.io.layout.layouts import Layout, ListLayout, TextLayout, WideLayout
+from gpucf.io.opening import Opened
 from gpucf.io.records import split_lines
-from gpucf.io.sources import Opened, Source
+from gpucf.io.sources import Source
 
 _BANNER = re.compile(
     r"\ufeff?%%MatrixMarket\s+matrix\s+coordinate\s+(real|double|integer|pattern)\s+"
@@ -30,19 +34,22 @@ _BANNER = re.compile(
 
 
 def text_tasks(source: Source, file: Opened, span: Span, request: Request) -> Iterator[Task]:
-    name = source.name
-    text = TextFile(source, file, request.options.encoding, span)
+    name, options = source.name, request.options
+    text = TextFile(source, file, options.encoding, span)
     first, ungrouper, mirrored = text.first, None, False
+    layout: Layout | None
     if layout := grouped_layout(name, first.data, request):
-        ungrouper = Ungrouper(name, layout.separator, not request.options.skip_bad_lines)
+        ungrouper = Ungrouper(name, layout.separator, not options.skip_bad_lines)
     else:
         lines = _first_lines(name, first)
         if lines and lines[0].lstrip("\ufeff").lower().startswith("%%matrixmarket"):
             layout, entries, mirrored = _matrix_market(name, lines, request)
-            if not request.options.skip_bad_lines:
+            if not options.skip_bad_lines:
                 request.promised[name] = entries
+        elif (start := first_object(lines)) is not None:
+            layout, text.has_quoting = json_layout(name, lines, start, request), False
         else:
-            layout = find_layout(name, lines, request.options, request.pairs_only, request.header)
+            layout = find_layout(name, lines, options, request.pairs_only, request.header)
         if layout is None:
             return
         if request.is_first:
@@ -51,20 +58,49 @@ def text_tasks(source: Source, file: Opened, span: Span, request: Request) -> It
         above = len("".join(lines[: layout.first_line]).encode())
         rest = first.data[above:].removeprefix(b"\xef\xbb\xbf")
         first = replace(first, data=b"\n" * layout.first_line + rest)
-    parser, form = BlockParser(name, layout, request), layout.describe()
+    parser, form, hints = _parser(name, layout, request), layout.describe(), layout.hints
 
     def run(block: Block, titles: int, tally: Tally) -> Iterator[Batch]:
+        block.require_text(name, options.encoding)
         batch = parser.parse(block, tally)
-        tally.form, tally.hints, tally.rows = form, layout.roles.hints, len(batch.users)
+        tally.form, tally.hints, tally.rows = form, hints, len(batch.users)
         tally.not_data += titles
         yield _with_mirror_image(name, batch) if mirrored else batch
 
-    for at, block in enumerate(chain([first], text.blocks(may_seek=ungrouper is None))):
+    is_numbered = isinstance(layout, WideLayout) and not layout.has_ids
+    if is_numbered and not request.is_first:
+        raise DataError(
+            f"{name} has no ids, so its users would be mixed up with those of the first file. "
+            "Join the files into one."
+        )
+    blocks: Iterator[Block] = chain([first], text.blocks(not (ungrouper or is_numbered)))
+    for at, block in enumerate(_counted(blocks) if is_numbered else blocks):
         block = ungrouper.expand(block) if ungrouper else block
-        if block.is_mine:
+        if block.is_mine and not block.data.isspace():
             yield Task(name, partial(run, block, 0 if at else layout.titles))
     if ungrouper and span.stop is None:
         ungrouper.check_group()
+
+
+def _parser(name: str, layout: Layout, request: Request) -> Any:
+    if isinstance(layout, JsonLayout):
+        return JsonParser(name, layout, request)
+    if isinstance(layout, TextLayout):
+        return DelimitedParser(name, layout, request)
+    from gpucf.io.formats.many_per_line import ListParser, WideParser  # they load Arrow's kernels
+
+    if isinstance(layout, WideLayout):
+        return WideParser(name, layout, request)
+    assert isinstance(layout, ListLayout)
+    return ListParser(name, layout, request)
+
+
+def _counted(blocks: Iterator[Block]) -> Iterator[Block]:
+    """Blocks that know their lines' numbers, without going back to count."""
+    lines = 0
+    for block in blocks:
+        yield replace(block, lines_before=partial(int, lines))
+        lines += block.data.count(b"\n")
 
 
 def _first_lines(name: str, first: Block) -> list[str]:
@@ -91,7 +127,14 @@ def _matrix_market(name: str, lines: list[str], request: Request) -> tuple[TextL
     rated = banner[1].lower() != "pattern"
     roles = Roles(0, 1, 2 if rated and not request.pairs_only else None)
     label = "Matrix Market; ids are the row and column numbers as written, from 1"
-    layout = TextLayout(" ", 2 + rated, roles, at + 1, integers=frozenset({0, 1}), label=label)
+    layout = TextLayout(
+        separator=" ",
+        width=2 + rated,
+        roles=roles,
+        first_line=at + 1,
+        integers=frozenset({0, 1}),
+        label=label,
+    )
     return layout, int(sizes[1]), banner[2].lower() == "symmetric"
 
 

@@ -1,1 +1,1 @@
-"""Guesses the layout of a text file. The rest of gpucf calls only `guess.find_layout`."""
+"""Guesses the layout of a text file. It starts in `guess.find_layout`."""

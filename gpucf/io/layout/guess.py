@@ -4,61 +4,30 @@ Nothing learnt here is trusted later: a line that does not fit is kept whole or 
 """
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate, islice
 
 from gpucf.data.roles.by_name import ASK, Roles, as_events, roles_as_given, roles_by_name
 from gpucf.data.roles.by_position import counts_up, refuse_lists, roles_by_position
-from gpucf.data.roles.cells import SAMPLE, Cells, Rows, column_of, mostly, readings, shown
+from gpucf.data.roles.cells import SAMPLE, Cells, Rows, column_of, mostly
 from gpucf.data.roles.names import is_unnamed
 from gpucf.errors import DataError
 from gpucf.io.layout.header import find_header, uncommented
-from gpucf.io.layout.sample import REMARK, rows_of, usual_width
-from gpucf.io.layout.separator import SEPARATORS, find_separator
+from gpucf.io.layout.layouts import Layout, TextLayout
+from gpucf.io.layout.lists import PACKED_IDS, are_surely_lists, list_layout, split_for_lists
+from gpucf.io.layout.sample import (
+    REMARK,
+    Sample,
+    are_codes,
+    are_integers,
+    find_decimal,
+    rows_of,
+    usual_width,
+)
+from gpucf.io.layout.separator import find_separator
+from gpucf.io.layout.wide import refuse_if_wide, sure_wide_layout, wide_layout
 from gpucf.io.layout.widths import ColumnKinds
-from gpucf.io.records import FLOAT_ID, SHORTEST_CODE
 from gpucf.options.reading import ReadOptions
-
-_LIST_OF_IDS = re.compile(r"\[?\d+([ ,;|]+\d+)+\]?")
-
-
-@dataclass(frozen=True)
-class TextLayout:
-    separator: str
-    width: int
-    roles: Roles
-    first_line: int = 0  # where the data start
-    titles: int = 0  # lines above them that are neither blank nor the header
-    names: tuple[str, ...] | None = None
-    decimal: str | None = None
-    integers: frozenset[int] = frozenset()  # columns that hold whole numbers
-    codes: frozenset[int] = frozenset()  # columns of long ids of one length
-    kinds: ColumnKinds | None = None  # without one, every line must have `width` columns
-    label: str = ""
-
-    def describe(self) -> str:
-        separated = SEPARATORS.get(self.separator, shown(self.separator))
-        form = f"separated by {separated}" + ("" if self.names else ", no header")
-        return self.label or f"{form}; {self.roles.describe(self.names)}"
-
-
-def _are_codes(cells: list[str]) -> bool:
-    lengths = set(map(len, cells))
-    return len(set(cells)) > 2 and len(lengths) == 1 and min(lengths) >= SHORTEST_CODE
-
-
-def _find_decimal(name: str, cells: list[str], separator: str) -> str | None:
-    found = [readings(cell) for cell in set(cells) if not cell.isdecimal()]
-    proven = {next(iter(marks)) for marks in found if len(marks) == 1}
-    if len(proven) == 1:
-        return proven.pop()
-    dotted = [cell for cell in cells if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", cell)]
-    if separator == ";" and not proven and dotted and any(map(str.isdecimal, cells)):
-        raise DataError(
-            f"{name}: the point in the rating {shown(dotted[0])} may mark decimals or thousands. "
-            "Name the decimal mark with --decimal point or --decimal comma."
-        )
-    return None
 
 
 def _width_of(rows: Rows) -> int:
@@ -88,7 +57,7 @@ def _find_roles(
         roles = roles_by_name(name, names, cells, pairs_only, bool(options.events))
     if options.events:
         roles = as_events(roles)
-    if not columns and mostly(_LIST_OF_IDS.fullmatch, cells(roles.item), 0.5):
+    if not columns and mostly(PACKED_IDS.fullmatch, cells(roles.item), 0.5):
         raise refuse_lists(name)
     if roles.time is not None and all(len(row) <= roles.time for row in data):
         return replace(roles, time=None, clock=None)
@@ -109,7 +78,7 @@ def find_layout(
     options: ReadOptions,
     pairs_only: bool,
     first_header: tuple[str, ...] | None,
-) -> TextLayout | None:
+) -> Layout | None:
     """None for a file with no data. `lines` are its first ones, with their line ends.
 
     `first_header` is that of the first file, for a shard that was cut from it.
@@ -117,10 +86,36 @@ def find_layout(
     if not "".join(lines).strip("\ufeff \t\r\n"):
         return None
     lines = _sample(lines)
-    if re.match(r'\ufeff?\s*(\[\s*)?\{\s*"|\ufeff?\s*(\[\s*\[|<[?!]|<html)', "".join(lines[:5])):
-        raise DataError(f"{name} is JSON, XML or HTML. Export it as CSV or Parquet.")
+    if re.match(
+        r'\ufeff?\s*(\[\s*)?\{\s*["\']|\ufeff?\s*(\[\s*\[|<[?!]|<html)', "".join(lines[:5])
+    ):
+        raise DataError(
+            f"{name} is a JSON document, XML or HTML. Export it as CSV, Parquet or JSON Lines, "
+            "which has an object on each line, as from jq -c '.[]'."
+        )
     separator = options.separator or find_separator(name, lines)
-    numbers, rows = rows_of(lines, separator)
+    sample = Sample(name, separator, *rows_of(lines, separator))
+    if options.layout == "lists":
+        return list_layout(split_for_lists(sample, lines), options)
+    if options.layout in ("wide", "matrix"):
+        return wide_layout(sample, options, first_header)
+    if options.layout or options.columns or options.events:
+        return _long_layout(sample, options, pairs_only, first_header)
+    if wide := sure_wide_layout(sample, options):
+        return wide
+    try:
+        return _long_layout(sample, options, pairs_only, first_header)
+    except DataError:
+        if are_surely_lists(lists := split_for_lists(sample, lines), options):
+            return list_layout(lists, options)
+        refuse_if_wide(sample, options)
+        raise
+
+
+def _long_layout(
+    sample: Sample, options: ReadOptions, pairs_only: bool, first_header: tuple[str, ...] | None
+) -> TextLayout | None:
+    name, separator, numbers, rows = sample
     header, start = find_header(name, rows, separator, options)
     data = [row for row in rows[start:] if not REMARK.match(row[0])] or rows[start:]
     if not data:
@@ -137,19 +132,18 @@ def find_layout(
     roles = _find_roles(name, data, names, options, pairs_only)
     ratings = [] if roles.value is None else column_of(data, roles.value)
     ids = {at: column_of(data, at) for at in {0, roles.user, roles.item}}
-    whole = re.compile(rf"-?\d+|{FLOAT_ID}").fullmatch
     last = max(roles.positions())
     width = max(len(names) if names else _width_of(data), last + 1)
     return TextLayout(
-        separator,
-        width,
-        roles,
+        separator=separator,
+        width=width,
+        roles=roles,
         first_line=numbers[start],
         titles=start - (header is not None),
         names=names,
-        decimal=options.decimal or _find_decimal(name, ratings, separator),
+        decimal=options.decimal or find_decimal(name, ratings, separator),
         # Ids that start out empty are most often numbers, which pandas then writes as 42.0.
-        integers=frozenset(at for at, cells in ids.items() if not cells or mostly(whole, cells)),
-        codes=frozenset(at for at, cells in ids.items() if _are_codes(cells)),
+        integers=frozenset(at for at, cells in ids.items() if not cells or are_integers(cells)),
+        codes=frozenset(at for at, cells in ids.items() if are_codes(cells)),
         kinds=ColumnKinds.of(data, last, width),
     )

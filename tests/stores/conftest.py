@@ -1,0 +1,132 @@
+"""S3 and Google Cloud Storage servers on the loopback address. Nothing else is reached."""
+
+import logging
+import os
+import threading
+import uuid
+from dataclasses import dataclass, field
+from functools import partial
+from http.server import ThreadingHTTPServer
+
+import pytest
+from pyarrow import fs
+
+from gpucf.io.stores import buckets
+
+KEY, SECRET = "AKIATESTONLYKEY", "test-only/secret"
+
+
+@dataclass
+class Traffic:
+    """What the S3 server was asked, and which requests it is to refuse."""
+
+    sent: int = 0  # bytes of objects
+    refuses: list = field(default_factory=list)  # tests of a method, a path and a query
+
+    def around(self, app):
+        def serve(request, start_response):
+            asked = [request[name] for name in ("REQUEST_METHOD", "PATH_INFO", "QUERY_STRING")]
+            if any(refuses(*asked) for refuses in list(self.refuses)):
+                request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
+                start_response("403 Forbidden", [("Content-Type", "application/xml")])
+                words = f"<Code>AccessDenied</Code><Message>Not for {KEY}</Message>"
+                return [] if asked[0] == "HEAD" else [f"<Error>{words}</Error>".encode()]
+            with lock:
+                body = b"".join(app(request, start_response))
+                self.sent += len(body) * ("HTTP_RANGE" in request)
+            return [body]
+
+        lock = threading.Lock()  # the server's own tables are not safe for threads
+        return serve
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    from moto.server import create_backend_app
+    from werkzeug.serving import make_server
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    traffic = Traffic()
+    server = make_server("127.0.0.1", 0, traffic.around(create_backend_app("s3")), threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    yield f"http://127.0.0.1:{server.port}", traffic
+    server.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def only_loopback(monkeypatch):
+    for name in os.environ:
+        if name.startswith(("AWS_", "GOOGLE_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    for name, value in {
+        "AWS_ACCESS_KEY_ID": KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_REGION": "us-east-1",
+        "AWS_ENDPOINT_URL": "http://127.0.0.1:1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "CLOUD_STORAGE_EMULATOR_ENDPOINT": "http://127.0.0.1:1",
+        "GCE_METADATA_ROOT": "127.0.0.1:1",
+    }.items():
+        monkeypatch.setenv(name, value)
+
+
+@dataclass
+class Bucket:
+    url: str
+    name: str
+    files: fs.FileSystem
+
+    def __truediv__(self, key):
+        return f"{self.url}/{key}"
+
+    def put(self, key, content):
+        with self.files.open_output_stream(f"{self.name}/{key}", compression=None) as stream:
+            stream.write(content if isinstance(content, bytes) else content.encode())
+        return self / key
+
+    def get(self, key):
+        with self.files.open_input_file(f"{self.name}/{key}") as file:
+            return file.read()
+
+    def keys(self):
+        infos = self.files.get_file_info(fs.FileSelector(self.name, recursive=True))
+        return sorted(info.path.partition("/")[2] for info in infos if info.is_file)
+
+
+@pytest.fixture
+def traffic(s3_server):
+    yield s3_server[1]
+    s3_server[1].refuses.clear()
+
+
+@pytest.fixture
+def s3(s3_server, only_loopback, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_server[0])
+    name = uuid.uuid4().hex
+    files, _ = fs.FileSystem.from_uri(f"s3://{name}?allow_bucket_creation=true")
+    files.create_dir(name)
+    return Bucket(f"s3://{name}", name, files)
+
+
+@pytest.fixture
+def gs(only_loopback, monkeypatch):
+    from gcp_storage_emulator.handlers.buckets import create_bucket
+    from gcp_storage_emulator.server import RequestHandler
+    from gcp_storage_emulator.storage import Storage
+
+    name, storage = uuid.uuid4().hex, Storage(use_memory_fs=True)
+    create_bucket(name, storage)
+    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(RequestHandler, storage))
+    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    monkeypatch.setenv("CLOUD_STORAGE_EMULATOR_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+    monkeypatch.setattr(buckets, "RETRY_SECONDS", 2)
+    url = f"gs://anonymous@{name}"
+    yield Bucket(url, name, fs.FileSystem.from_uri(f"{url}?retry_limit_seconds=2")[0])
+    server.shutdown()
+
+
+@pytest.fixture(params=["s3", "gs"])
+def bucket(request):
+    return request.getfixturevalue(request.param)
