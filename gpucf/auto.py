@@ -1,6 +1,7 @@
 """Lets the data choose the algorithm."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from gpucf.algorithms import ALGORITHMS, model_class
@@ -14,6 +15,7 @@ from gpucf.options.choosing import (
 )
 from gpucf.options.declare import declared
 from gpucf.trained.model import TrainedModel
+from gpucf.training.fitting import data_marks
 from gpucf.training.inputs import Inputs
 from gpucf.training.job import Algorithm, Fitted, Job
 from gpucf.training.placement import are_clicks
@@ -52,7 +54,8 @@ class Auto(Model[Any]):
         self._followed = None
         if warm_start:
             return self._as(warm_start.parameters.algorithm)
-        if session.checkpoint and session.checkpoint.unfinished_algorithm() == FOR_VALUES:
+        marks = partial(data_marks, session, inputs, None)
+        if session.checkpoint and session.checkpoint.unfinished_algorithm(marks) == FOR_VALUES:
             return self._as(FOR_VALUES)
         if inputs.train.events is not None:
             chosen = self._as(algorithm_for_clicks(self.given))

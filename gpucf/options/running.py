@@ -50,6 +50,6 @@ class RunOptions(DeviceOptions):
     )
     overlap: bool = option(True, SWITCH, "communicate while computing")
     checkpoint: str | None = option(
-        None, PATH, "save progress here, also on SIGTERM, and continue from it if it exists"
+        None, PATH, "save progress here, also on SIGTERM or SIGUSR1, and continue from it"
     )
     checkpoint_interval: float = option(300, NOT_NEGATIVE, "seconds between checkpoints")

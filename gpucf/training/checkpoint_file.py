@@ -4,11 +4,13 @@ Only rank 0 touches the file. Per-user arrays lie in it in the order of all user
 """
 
 import dataclasses
+import json
 import logging
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import compress
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -29,6 +31,9 @@ from gpucf.training.migrations import migrated
 log = logging.getLogger("gpucf")
 KIND = "checkpoint"
 COUNTS_MARK = "naming of the values as counts"  # format 1 lacks it, and did not depend on it
+STALE_SUFFIX = ".stale"
+# Open MPI's mpiexec passes on SIGUSR1, but follows SIGTERM with SIGKILL within seconds.
+STOP_SIGNALS = signal.SIGTERM, signal.SIGUSR1
 
 
 class CheckpointFile:
@@ -37,25 +42,26 @@ class CheckpointFile:
         self._job: dict[str, Any] = {}  # what the header says besides the runs
         self._last_saved = monotonic()
         self._cleanup = ExitStack()
-        self._got_sigterm = self._must_stop = False
+        self._signals = np.zeros(len(STOP_SIGNALS), int)  # which of them this rank has had
+        self._stopped_by: signal.Signals | None = None  # as all ranks agree
+        self._holds_stale = False  # the file is an unfinished job's, on other data
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """SIGTERM waits for the next checkpoint."""
+        """A signal to stop waits for the next checkpoint."""
         if self._comm.rank == 0:
             check_writable(self.path)
-            if Path(self.path).exists():  # so that a foreign file is refused before a long read
-                read_archive(self.path, KIND, wanted=lambda name: False)
+        self._header()  # so that a foreign file is refused before a long read
         with self._cleanup:
             yield
 
-    def unfinished_algorithm(self) -> str | None:
-        """Collective. That of the job which the file is waiting to continue."""
-        found = None
-        if self._comm.rank == 0 and Path(self.path).exists():
-            header = read_archive(self.path, KIND, wanted=lambda name: False)[0]
-            found = None if header.get("finished") else header["options"]["algorithm"]
-        return gather_values(self._comm, found)[0]
+    def unfinished_algorithm(self, marks: Callable[[], dict[str, Any]]) -> str | None:
+        """Collective. That of the job which the file is waiting to continue on this data."""
+        header = self._header()
+        if not header or header.get("finished"):
+            return None
+        now = header["data"] | marks()  # the gate's sample is not drawn yet
+        return None if _data_changes(header, now) else header["options"]["algorithm"]
 
     def resume(
         self,
@@ -69,44 +75,33 @@ class CheckpointFile:
 
         `defaults` stand in for options that were added after the file was written.
         """
-        comm = self._comm
-        header, arrays = None, Arrays()
-        if comm.rank == 0 and Path(self.path).exists():
-            header, arrays = read_archive(self.path, KIND)
-        header = gather_values(comm, header)[0]
-        runs = []
-        if header and (changes := self._changes(header, options, defaults, marks)):
-            if not header.get("finished"):
-                raise OptionError(
-                    f"The checkpoint {self.path} is of another job: {'; '.join(changes)}. "
-                    "Run the job as it was, or delete the checkpoint to start again."
-                )
-            log.info("%s is of another job, which has finished. Starting afresh.", self.path)
-        elif header:
+        comm, header, runs = self._comm, self._header(), []
+        if header and self._can_continue(header, options, defaults, marks):
             if len(header["layout_threads"]) == comm.size:  # the same blocks give the same bits
                 backend.layout_threads = header["layout_threads"][comm.rank]
-            runs = self._runs(header, arrays, users)
+            runs = self._runs(header, users)
             last = runs[-1].epochs[-1]
             log.info("Continuing from %s, after %s epoch %d.", self.path, last.phase, last.number)
             runs = migrated(runs, header)
         layout_threads = gather_values(comm, backend.layout_threads)
         self._job = {"options": options, "data": marks, "layout_threads": layout_threads}
         self._last_saved = monotonic()
-        self._catch_sigterm()
+        self._catch_signals()
         return runs
 
     def is_due(self) -> bool:
-        votes = np.array([self._got_sigterm, monotonic() - self._last_saved >= self._interval], int)
-        self._must_stop, is_time = map(bool, self._comm.allreduce(votes).wait())
-        return self._must_stop or is_time
+        votes = np.append(self._signals, monotonic() - self._last_saved >= self._interval)
+        *signals, is_time = self._comm.allreduce(votes).wait()
+        self._stopped_by = next(compress(STOP_SIGNALS, signals), None)
+        return bool(self._stopped_by or is_time)
 
     def save(self, runs: list[Run]) -> None:
         self._write(runs, finished=False)
-        if self._must_stop:
+        if self._stopped_by:
             last = runs[-1].epochs[-1]
             raise PreemptedError(
-                f"Stopped by SIGTERM after {last.phase} epoch {last.number}. The progress is in "
-                f"{self.path}: run the same command again to continue."
+                f"Stopped by {self._stopped_by.name} after {last.phase} epoch {last.number}. The "
+                f"progress is in {self.path}: run the same command again to continue."
             )
 
     def finish(self, runs: list[Run]) -> tuple[Path, int] | None:
@@ -115,10 +110,63 @@ class CheckpointFile:
             stamp = self._write(runs, finished=True)
         except OutputError as error:  # the model itself is whole, and may be saved elsewhere
             log.warning("%s", error)
-            stamp = stamp_of(self.path) if self._comm.rank == 0 else None
+            stamp = stamp_of(self.path) if self._comm.rank == 0 and not self._holds_stale else None
         return None if stamp is None else (Path(self.path).resolve(), stamp)
 
+    def _header(self) -> dict[str, Any] | None:
+        """Collective. None if there is no file."""
+        header = None
+        if self._comm.rank == 0 and Path(self.path).exists():
+            header = read_archive(self.path, KIND, wanted=lambda name: False)[0]
+        return gather_values(self._comm, header)[0]
+
+    def _can_continue(
+        self,
+        header: dict[str, Any],
+        options: dict[str, Any],
+        defaults: dict[str, Any],
+        marks: dict[str, Any],
+    ) -> bool:
+        """Data changes while nobody watches, so that job must train. Options are changed by a
+        person, who can undo it."""
+        of_options = _option_changes(defaults | header["options"], options)
+        of_data = _data_changes(header, marks)
+        if not (changes := "; ".join(of_options + of_data)):
+            return True
+        if header.get("finished"):
+            log.info("%s is of another job, which has finished. Starting afresh.", self.path)
+        elif of_data:
+            self._holds_stale = True
+            log.warning(
+                "The checkpoint %s is of another job: %s. Starting afresh. At the first save it "
+                "moves to %s, in place of any earlier one, and that job can continue from there.",
+                self.path,
+                changes,
+                self.path + STALE_SUFFIX,
+            )
+        else:
+            raise OptionError(
+                f"The checkpoint {self.path} is of another job: {changes}. "
+                "Run the job as it was, or delete the checkpoint to start again."
+            )
+        return False
+
+    def _set_stale_aside(self) -> None:
+        """Collective. Not sooner than needed, so that a job begun by mistake can be stopped."""
+        with self._comm.together("save"):
+            if self._comm.rank == 0 and Path(self.path).exists():
+                try:
+                    Path(self.path).replace(self.path + STALE_SUFFIX)
+                except OSError as error:
+                    raise OutputError(
+                        f"Cannot move the checkpoint {self.path} to {self.path}{STALE_SUFFIX}: "
+                        f"{error.strerror}. Move or delete it."
+                    ) from error
+        self._holds_stale = False
+
     def _write(self, runs: list[Run], finished: bool) -> int | None:
+        if self._holds_stale:
+            self._set_stale_aside()
         arrays: dict[str, Any] = {}
         for number, run in enumerate(runs):
             for role, state in {"kept": run.kept, "current": run.current}.items():
@@ -142,17 +190,25 @@ class CheckpointFile:
         self._last_saved = monotonic()
         return stamp
 
-    def _catch_sigterm(self) -> None:
+    def _catch_signals(self) -> None:
         """Not sooner: until training begins there is nothing to lose."""
 
-        def note(*_: object) -> None:
-            self._got_sigterm = True
+        def note(number: int, _: object) -> None:
+            self._signals[STOP_SIGNALS.index(number)] = 1
 
         if threading.current_thread() is threading.main_thread():
-            previous = signal.signal(signal.SIGTERM, note) or signal.SIG_DFL
-            self._cleanup.callback(signal.signal, signal.SIGTERM, previous)
+            for number in STOP_SIGNALS:
+                previous = signal.signal(number, note) or signal.SIG_DFL
+                self._cleanup.callback(signal.signal, number, previous)
 
-    def _runs(self, header: dict[str, Any], arrays: Arrays, users: int) -> list[Run]:
+    def _runs(self, header: dict[str, Any], users: int) -> list[Run]:
+        arrays = Arrays()
+        if self._comm.rank == 0:
+            again, arrays = read_archive(self.path, KIND)
+            if json.dumps(again) != json.dumps(header):
+                raise OptionError(
+                    f"Another job is writing the checkpoint {self.path}. Give each its own."
+                )
         own = {}
         for name in header["arrays"]:
             whole = arrays.pop(name, None)
@@ -172,25 +228,19 @@ class CheckpointFile:
             runs.append(Run(facts["name"], epochs, kept, current, facts["diverged"]))
         return runs
 
-    def _changes(
-        self,
-        header: dict[str, Any],
-        options: dict[str, Any],
-        defaults: dict[str, Any],
-        marks: dict[str, Any],
-    ) -> list[str]:
-        then, now = defaults | header["options"], options
-        names = ["algorithm"] if then["algorithm"] != now["algorithm"] else now
-        changes = [
-            f"{spelled(name)} was {_shown(then.get(name))} and is now {_shown(now[name])}"
-            for name in names
-            if then.get(name) != now[name]
-        ]
-        data = {COUNTS_MARK: marks[COUNTS_MARK]} | header["data"]
-        changes += [
-            f"the {name} has changed" for name in data | marks if data.get(name) != marks.get(name)
-        ]
-        return changes
+
+def _option_changes(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    names = ["algorithm"] if then["algorithm"] != now["algorithm"] else now
+    return [
+        f"{spelled(name)} was {_shown(then.get(name))} and is now {_shown(now[name])}"
+        for name in names
+        if then.get(name) != now[name]
+    ]
+
+
+def _data_changes(header: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    then = {COUNTS_MARK: now[COUNTS_MARK]} | header["data"]
+    return [f"the {name} has changed" for name in then | now if then.get(name) != now.get(name)]
 
 
 def _shown(value: Any) -> str:

@@ -72,7 +72,7 @@ def fit(
         latest = inputs.cut.latest_times if inputs.cut else latest_times(ratings, comm)
         marks = {}
         if checkpoint:
-            marks = _data_marks(session, inputs, warm_start)
+            marks = data_marks(session, inputs, warm_start)
         if replaces is None:
             split = _split(session, inputs, test_size, seed)
         else:
@@ -239,9 +239,7 @@ def _score(job: Job, model: TrainedModel, ratings: Ratings) -> tuple[Scores, Sco
     return job.evaluator(ratings, model.target).score(snapshot)
 
 
-def _data_marks(
-    session: Session, inputs: Inputs, warm_start: TrainedModel | None
-) -> dict[str, Any]:
+def data_marks(session: Session, inputs: Inputs, warm_start: TrainedModel | None) -> dict[str, Any]:
     """What must not change between a checkpoint and its use, by the name that a message gives."""
     marks: dict[str, Any] = {}
     parts = {"training": inputs.train, "validation": inputs.validation, "test": inputs.test}

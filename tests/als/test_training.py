@@ -217,13 +217,14 @@ def stop_in_sweep_three(epoch):
         raise InterruptedError
 
 
-def test_a_checkpoint_keeps_its_width_and_its_kind_of_values(tmp_path, monkeypatch):
+def test_a_checkpoint_keeps_its_width_and_its_kind_of_values(tmp_path, monkeypatch, caplog):
     model = als(factors=None, checkpoint=tmp_path / "job", checkpoint_interval=0)
     with monkeypatch.context() as patch, pytest.raises(InterruptedError):
         patch.setattr(resources, "free_memory", lambda: 350_000)
         model.fit(stars(), on_epoch=stop_in_sweep_three)
-    with pytest.raises(OptionError, match="as counts has changed"):
-        model.fit(replace(stars(), has_counts=True))
+    model.fit(replace(stars(), has_counts=True))
+    assert "as counts has changed" in caplog.text
+    (tmp_path / "job.stale").replace(tmp_path / "job")
     assert model.fit(stars()).item_factors.shape[1] == 16
 
 

@@ -225,7 +225,7 @@ def test_several_ranks_hold_out_the_same_sample(algorithm, from_file, path):
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_a_checkpoint_is_continued_with_the_same_sample(algorithm, path):
+def test_a_checkpoint_is_continued_with_the_same_sample(algorithm, path, caplog):
     def fit(**options):
         model = make(algorithm, epochs=4, checkpoint=path.with_name("job"), checkpoint_interval=0)
         return model.fit(export(), replaces=path, **options)
@@ -239,8 +239,9 @@ def test_a_checkpoint_is_continued_with_the_same_sample(algorithm, path):
     with pytest.raises(InterruptedError):
         fit(on_epoch=stop)
     kept = path.rename(path.with_name("kept.npz"))
-    with pytest.raises(OptionError, match="sample of new ratings has changed"):
-        fit()
+    fit()
+    assert "sample of new ratings has changed" in caplog.text
     kept.rename(path)
+    path.with_name("job.stale").replace(path.with_name("job"))
     assert_same_model(fit(), unbroken)
     assert_same_model(fit(on_epoch=never), unbroken)  # from the finished checkpoint

@@ -4,6 +4,7 @@ import signal
 import numpy as np
 import pytest
 
+import gpucf
 from gpucf.cli.app import main
 from gpucf.errors import ModelFileError, OptionError, OutputError, PreemptedError
 from gpucf.trained.archive import read_archive, write_archive
@@ -14,6 +15,7 @@ from tests.ranks.threads import run_ranks
 
 each_algorithm = pytest.mark.parametrize("algorithm", SMALL)
 TRAIN, HELD_OUT = planted(users=120, items=60, density=0.8, rank=2).split(0.15, seed=5)
+TONIGHT = TRAIN.select(np.arange(len(TRAIN)) > 0)
 
 
 class Crash(Exception):
@@ -110,12 +112,10 @@ def test_a_checkpoint_moves_between_devices(path, algorithm, device):
         ({"seed": 1}, r"seed \(--seed\) was 0 and is now 1"),
         ({"learning_rate": 0.01}, "was not given and is now 0.01"),
         ({"algorithm": "coclustering"}, r"job: algorithm \S+ was fpsgd and is now coclustering\."),
-        ({"ratings": TRAIN.select(np.arange(len(TRAIN)) > 0)}, "the training data has changed"),
-        ({"data": {"test": HELD_OUT}}, "the test data has changed"),
         ({"data": {"test_size": 0.1}}, "test_size"),
     ],
 )
-def test_changes_are_refused_by_name(path, change, words):
+def test_changed_options_are_refused_by_name(path, change, words):
     crash(1, crash_at=2, checkpoint=path, epochs=4)
     before = path.read_bytes()
     with pytest.raises(OptionError, match=words):
@@ -133,11 +133,61 @@ def test_an_option_that_the_checkpoint_predates_counts_as_its_default(path):
     assert train(1, checkpoint=path, epochs=4)[1] == 3
 
 
-def test_another_warm_start_is_refused(path):
+@pytest.mark.parametrize(
+    ("size", "change", "words"),
+    [
+        (1, {"ratings": TONIGHT}, "the training data has changed"),
+        (2, {"ratings": TONIGHT, "seed": 1}, "is now 1; the training data has changed"),
+        (2, {"data": {"test": HELD_OUT}}, "the test data has changed"),
+    ],
+)
+def test_changed_data_trains_afresh_and_the_old_work_is_kept(path, size, change, words, caplog):
+    crash(1, crash_at=3, checkpoint=path, epochs=4)
+    model, ran = train(size, checkpoint=path, epochs=4, **change)
+    assert ran == 4 and words in caplog.text and f"{path}.stale" in caplog.text
+    assert_same_model(model, train(size, epochs=4, **change)[0])
+    assert train(1, checkpoint=f"{path}.stale", epochs=4)[1] == 2
+
+
+def test_nights_that_are_all_interrupted_leave_one_stale_file(path):
+    for night in range(3):
+        crash(1, crash_at=2, checkpoint=path, ratings=TRAIN.select(np.arange(len(TRAIN)) > night))
+    assert sorted(one.name for one in path.parent.iterdir()) == [path.name, f"{path.name}.stale"]
+
+
+def test_a_job_on_the_wrong_data_that_is_stopped_in_time_moves_nothing(path):
+    crash(1, crash_at=3, checkpoint=path, epochs=4)
+
+    def interrupt(epoch):
+        raise Crash
+
+    with pytest.raises(Crash):
+        small(checkpoint=path, epochs=4).fit(TONIGHT, on_epoch=interrupt)
+    assert train(1, checkpoint=path, epochs=4)[1] == 2
+
+
+def test_a_stale_checkpoint_that_cannot_be_moved_is_not_overwritten(path, tmp_path):
+    crash(1, crash_at=3, checkpoint=path, epochs=4)
+    (tmp_path / "job.checkpoint.stale").mkdir()
+    with pytest.raises(OutputError, match="Move or delete it"):
+        train(2, checkpoint=path, epochs=4, ratings=TONIGHT)
+    small(checkpoint=path, epochs=4).fit(TONIGHT).save(tmp_path / "model.npz")
+    assert train(1, checkpoint=path, epochs=4)[1] == 2
+
+
+def test_a_stale_checkpoint_does_not_choose_the_algorithm(path):
+    crash(1, crash_at=2, checkpoint=path, epochs=4)
+    users, items, values = TRAIN.to_arrays()
+    clicks = gpucf.Ratings.from_arrays(users, items, np.ones_like(values))
+    model = gpucf.Auto(given={"epochs": 1, "factors": 8}, device="cpu", checkpoint=path)
+    assert model.fit(clicks).trained_algorithm == "als"
+
+
+def test_another_warm_start_trains_afresh(path, caplog):
     one, other = (train(1, epochs=2, seed=seed)[0] for seed in (1, 2))
     crash(1, crash_at=2, checkpoint=path, epochs=4, data={"warm_start": one})
-    with pytest.raises(OptionError, match="the warm-start model has changed"):
-        train(1, checkpoint=path, epochs=4, data={"warm_start": other})
+    assert train(1, checkpoint=path, epochs=4, data={"warm_start": other})[1] == 4
+    assert "the warm-start model has changed" in caplog.text
 
 
 def test_a_job_that_is_refused_before_it_trains_keeps_the_checkpoint(path, tmp_path, capsys):
@@ -160,17 +210,19 @@ def test_a_file_that_is_no_checkpoint_is_left_alone(path):
         train(1, checkpoint=path.with_name("missing") / "job")
 
 
-@pytest.mark.parametrize("moment", [2, 4])
-def test_sigterm_saves_at_once_and_the_handler_is_given_back(path, moment):
+@pytest.mark.parametrize(
+    ("moment", "stop"), [(2, signal.SIGTERM), (4, signal.SIGTERM), (2, signal.SIGUSR1)]
+)
+def test_a_signal_saves_at_once_and_the_handler_is_given_back(path, moment, stop):
     def preempt(epoch):
         assert not path.exists()
         if epoch.number == moment:
-            signal.raise_signal(signal.SIGTERM)
+            signal.raise_signal(stop)
 
-    handler = signal.getsignal(signal.SIGTERM)
-    with pytest.raises(PreemptedError, match=f"SIGTERM after train epoch {moment}"):
+    handler = signal.getsignal(stop)
+    with pytest.raises(PreemptedError, match=f"{stop.name} after train epoch {moment}"):
         small(epochs=4, checkpoint=path).fit(TRAIN, on_epoch=preempt)
-    assert signal.getsignal(signal.SIGTERM) is handler
+    assert signal.getsignal(stop) is handler
     resumed, ran = train(1, epochs=4, checkpoint=path)
     assert ran == 4 - moment
     assert_same_model(resumed, train(1, epochs=4)[0])

@@ -108,7 +108,7 @@ def test_what_cannot_use_features_says_so():
         gpucf.FPSGD(factors=FACTORS, epochs=1).fit(ratings).update(item_features=item_table())
 
 
-def test_a_checkpoint_is_of_one_table(tmp_path):
+def test_a_checkpoint_is_of_one_table(tmp_path, caplog):
     def interrupt(epoch):
         if epoch.number == 2:
             raise InterruptedError
@@ -117,8 +117,8 @@ def test_a_checkpoint_is_of_one_table(tmp_path):
     ratings = Ratings.from_arrays(*part())
     with pytest.raises(InterruptedError):
         model.fit(ratings, item_features=item_table(), on_epoch=interrupt)
-    with pytest.raises(OptionError, match="table of item features has changed"):
-        model.fit(ratings, item_features=item_table().assign(tags=["a", "b"] * (ITEMS // 2)))
+    model.fit(ratings, item_features=item_table().assign(tags=["a", "b"] * (ITEMS // 2)))
+    assert "table of item features has changed" in caplog.text
 
 
 def test_the_commands_take_tables(command, tmp_path):
