@@ -3,6 +3,7 @@ import os
 import pytest
 
 from gpucf import resources
+from gpucf.jit import cache_files
 from gpucf.jit.cache_files import private_cache_folder
 
 
@@ -51,8 +52,22 @@ def test_the_compile_cache_avoids_folders_that_are_unusable_or_open_to_others(
 ):
     (tmp_path / "home").touch()  # not a folder, so nothing can be made in it even by root
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr(cache_files, "TEMPORARY_FOLDERS", ())
     folder = private_cache_folder("numba")
     assert folder.parent.parent == tmp_path
     folder.parent.chmod(0o777)
     assert private_cache_folder("numba") is None
+
+
+def test_under_a_read_only_root_the_compile_cache_stays_out_of_the_data(tmp_path, monkeypatch):
+    (blocked := tmp_path / "root").touch()
+    (data := tmp_path / "data").mkdir()
+    monkeypatch.chdir(data)
+    monkeypatch.setattr("tempfile.tempdir", str(data))  # what tempfile settles for there
+    monkeypatch.setattr(cache_files, "TEMPORARY_FOLDERS", [str(blocked)])
+    for folder in (str(blocked), ".", "cache"):
+        monkeypatch.setenv("XDG_CACHE_HOME", folder)
+        monkeypatch.setenv("TMPDIR", folder)
+        assert private_cache_folder("numba") is None
+    assert not list(data.iterdir())

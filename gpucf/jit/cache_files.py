@@ -3,22 +3,22 @@
 import hashlib
 import os
 import secrets
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 MOST_BYTES = 128 << 20  # in one folder: many hundreds of kernels
 CHECKSUM_BYTES = 32
+TEMPORARY_FOLDERS = "/tmp", "/var/tmp"
 
 
 def private_cache_folder(name: str, preferred: str = "") -> Path | None:
     """A writable folder for compiled code. It must be this user's own: caches are executed."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    for parent in (lambda: preferred, lambda: home, tempfile.gettempdir):
+    # Never the working folder, as tempfile's last resort is: that is often a folder of ratings.
+    usual = filter(os.path.isabs, [home, os.environ.get("TMPDIR", ""), *TEMPORARY_FOLDERS])
+    for parent in filter(None, [preferred, *usual]):
         try:
-            if not parent() or parent().startswith("~"):
-                continue
-            folder = Path(parent(), f"gpucf-{os.getuid()}")
+            folder = Path(parent, f"gpucf-{os.getuid()}")
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             status = folder.lstat()
             is_private = status.st_uid == os.getuid() and not status.st_mode & 0o022

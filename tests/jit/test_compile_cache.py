@@ -178,7 +178,8 @@ def test_with_no_writable_folder_left_kernels_still_run(toy, monkeypatch):
     shutil.rmtree(private := cache_root().parent)
     private.touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(blocked))
-    monkeypatch.setattr("tempfile.tempdir", str(blocked))
+    monkeypatch.setenv("TMPDIR", str(blocked))
+    monkeypatch.setattr("gpucf.jit.cache_files.TEMPORARY_FOLDERS", ())
     assert cache_root() is None
     assert kernels.double(21) == 42
 
