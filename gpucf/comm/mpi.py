@@ -4,12 +4,10 @@ Where several hosts have several ranks, an allreduce or allgather takes two leve
 host, and between one leader for each. A host's data then crosses the network once.
 """
 
-import math
 import os
 import sys
 import time
 from collections.abc import Sequence
-from functools import cache
 from itertools import accumulate
 from typing import Any, NoReturn
 
@@ -18,6 +16,7 @@ from mpi4py import MPI
 
 SPIN = 100e-6  # seconds of polling before the first nap
 ROLL_CALL_NAP, TRANSFER_NAP = 2e-3, 100e-6  # the longest naps
+MOST_BYTES = 1 << 30  # in one call: before MPI 4, counts and offsets are 32-bit
 
 
 def _finish(*requests: MPI.Request, longest_nap: float = TRANSFER_NAP) -> None:
@@ -29,18 +28,21 @@ def _finish(*requests: MPI.Request, longest_nap: float = TRANSFER_NAP) -> None:
             time.sleep(min(waited / 20, longest_nap))
 
 
-@cache
-def _row_type(row_bytes: int) -> MPI.Datatype:
-    return MPI.BYTE.Create_contiguous(row_bytes).Commit()
+def _bytes(array: np.ndarray) -> np.ndarray:
+    return array.reshape(-1).view(np.uint8)
 
 
-def _rows(array: np.ndarray, lengths: list[int] | None = None) -> list[Any]:
-    """A message counted in rows: before MPI 4, a count of bytes would overflow at 2 GB."""
-    kind = _row_type(max(array.itemsize * math.prod(array.shape[1:]), 1))
-    if lengths is None:
-        return [array, len(array) * bool(array.size), kind]
-    lengths = [length * bool(array.size) for length in lengths]
-    return [array, (lengths, [0, *accumulate(lengths[:-1])]), kind]
+def _pieces(array: np.ndarray) -> list[np.ndarray]:
+    """Flat views that each fit in one call. An empty array has none."""
+    flat, step = array.reshape(-1), MOST_BYTES // array.itemsize
+    return [flat[start : start + step] for start in range(0, len(flat), step)]
+
+
+def _parts(array: np.ndarray, lengths: list[int]) -> list[Any]:
+    """A message that holds so many rows from each rank."""
+    row_bytes = array[:1].nbytes
+    counts = [length * row_bytes for length in lengths]
+    return [_bytes(array), (counts, [0, *accumulate(counts[:-1])])]
 
 
 def _room(like: np.ndarray, length: int) -> np.ndarray:
@@ -69,6 +71,10 @@ class MpiTransport:
         return answers
 
     def allreduce(self, array: np.ndarray) -> None:
+        for piece in _pieces(array):
+            self._allreduce_piece(piece)
+
+    def _allreduce_piece(self, array: np.ndarray) -> None:
         if not self.has_two_levels:
             _finish(self._all.Iallreduce(MPI.IN_PLACE, array))
             return
@@ -81,13 +87,22 @@ class MpiTransport:
 
     def allgather(self, array: np.ndarray, lengths: list[int]) -> list[np.ndarray]:
         joined, order = _room(array, sum(lengths)), list(range(self._size))
-        if self.has_two_levels:
+        if joined.nbytes > MOST_BYTES:
+            self._broadcast_in_turn(array, lengths, joined)
+        elif self.has_two_levels:
             order.sort(key=self.hosts.__getitem__)
             self._gather_by_host(array, lengths, joined)
         else:
-            _finish(self._all.Iallgatherv(_rows(array), _rows(joined, lengths)))
+            _finish(self._all.Iallgatherv(_bytes(array), _parts(joined, lengths)))
         pieces = np.split(joined, np.cumsum([lengths[rank] for rank in order[:-1]], dtype=int))
         return [pieces[place] for place in np.argsort(order)]
+
+    def _broadcast_in_turn(self, array: np.ndarray, lengths: list[int], joined: np.ndarray) -> None:
+        for rank, part in enumerate(np.split(joined, list(accumulate(lengths[:-1])))):
+            if rank == self.rank:
+                part[...] = array
+            for piece in _pieces(_bytes(part)):
+                _finish(self._all.Ibcast(piece, rank))
 
     def _gather_by_host(self, array: np.ndarray, lengths: list[int], joined: np.ndarray) -> None:
         by_host: dict[int, list[int]] = {}
@@ -96,27 +111,31 @@ class MpiTransport:
         if self._leads:
             ours = by_host[self.rank]
             group = _room(array, sum(ours))
-            _finish(self._group.Igatherv(_rows(array), _rows(group, ours)))
+            _finish(self._group.Igatherv(_bytes(array), _parts(group, ours)))
             totals = [sum(theirs) for theirs in by_host.values()]
-            _finish(self._leaders.Iallgatherv(_rows(group), _rows(joined, totals)))
+            _finish(self._leaders.Iallgatherv(_bytes(group), _parts(joined, totals)))
         else:
-            _finish(self._group.Igatherv(_rows(array), None))
-        _finish(self._group.Ibcast(_rows(joined)))
+            _finish(self._group.Igatherv(_bytes(array), None))
+        _finish(self._group.Ibcast(_bytes(joined)))
 
     def alltoall(self, arrays: Sequence[np.ndarray], lengths: list[int]) -> list[np.ndarray]:
         received = [_room(arrays[0], length) for length in lengths]
         others = [rank for rank in range(self._size) if rank != self.rank]
-        requests = [self._all.Irecv(_rows(received[r]), r) for r in others if received[r].size]
-        requests += [self._all.Isend(_rows(arrays[r]), r) for r in others if arrays[r].size]
         received[self.rank][...] = arrays[self.rank]
-        _finish(*requests)
+        self._exchange({r: arrays[r] for r in others}, {r: received[r] for r in others})
         return received
 
     def ring_shift(self, send: np.ndarray, receive: np.ndarray) -> None:
-        _finish(
-            self._all.Irecv(_rows(receive), (self.rank + 1) % self._size),
-            self._all.Isend(_rows(send), (self.rank - 1) % self._size),
-        )
+        rank, size = self.rank, self._size
+        self._exchange({(rank - 1) % size: send}, {(rank + 1) % size: receive})
+
+    def _exchange(self, sends: dict[int, np.ndarray], receives: dict[int, np.ndarray]) -> None:
+        """Pieces cannot be mixed up, since MPI keeps the order of messages between two ranks."""
+        requests: list[MPI.Request] = []
+        for begin, arrays in (self._all.Irecv, receives), (self._all.Isend, sends):
+            for peer, array in arrays.items():
+                requests += [begin(piece, peer) for piece in _pieces(_bytes(array))]
+        _finish(*requests)
 
     def abort(self, status: int) -> NoReturn:
         sys.stderr.flush()

@@ -7,6 +7,7 @@ import pytest
 from gpucf.comm import nccl, threaded
 from gpucf.comm.single import SingleCommunicator
 from gpucf.errors import DataError, SetupError, TrainingError
+from gpucf.resources import free_memory
 from tests.cuda.device import cuda_device
 from tests.ranks import nccl_stand_in
 from tests.ranks.conformance import CHECKS, HOST, on_gpu
@@ -40,13 +41,20 @@ def test_ranks_as_threads(check, size, link):
 @pytest.mark.parametrize(
     ("ranks", "words", "cases"),
     [
-        (2, ["-m", "tests.cuda.emulated", "tests/ranks/conformance.py", "mpi"], 4),
-        (3, ["-m", "tests.ranks.conformance"], 3),
+        (2, ["-m", "tests.cuda.emulated", "tests/ranks/conformance.py", "mpi"], 5),
+        (3, ["-m", "tests.ranks.conformance"], 4),
     ],
 )
 def test_mpiexec(ranks, words, cases):
     status, out, err = mpiexec(ranks, *words)
     assert (status, out) == (0, f"{cases * len(CHECKS)} checks passed on {ranks} ranks\n"), err
+
+
+def test_mpiexec_broadcasts_more_than_a_32_bit_count():
+    if free_memory() < 10e9:
+        pytest.skip("the ranks need 5 GB")
+    status, _, err = mpiexec(2, "-m", "tests.ranks.huge_broadcast")
+    assert status == 0, err
 
 
 @pytest.mark.parametrize("overlap", [True, False])

@@ -128,7 +128,7 @@ CHECKS = [check for name, check in list(globals().items()) if name.startswith("c
 def main(link=None):
     from mpi4py import MPI
 
-    from gpucf.comm import launch, nccl
+    from gpucf.comm import launch, mpi, nccl
     from gpucf.comm.mpi import MpiTransport
     from gpucf.comm.threaded import ThreadedCommunicator
 
@@ -152,9 +152,13 @@ def main(link=None):
         for check in CHECKS:
             with team.together(check.__name__):
                 check(team, place)
+    mpi.MOST_BYTES = 50_001  # as if the arrays were of gigabytes
+    for check in CHECKS:
+        with grouped.together(check.__name__):
+            check(grouped, HOST)
     grouped.part()
     if MPI.COMM_WORLD.rank == 0:
-        print(f"{len(cases) * len(CHECKS)} checks passed on {world.size} ranks")
+        print(f"{(len(cases) + 1) * len(CHECKS)} checks passed on {world.size} ranks")
 
 
 if __name__ == "__main__":
