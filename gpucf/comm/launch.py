@@ -2,6 +2,8 @@
 
 import atexit
 import os
+import re
+import sys
 from functools import cache
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -47,8 +49,42 @@ def may_have_company() -> bool:
     return found.size > 1 if found else bool({"PMIX_RANK", "PALS_RANKID"} & os.environ.keys())
 
 
+def is_under_open_mpi() -> bool:
+    """Whether its mpiexec started this process."""
+    return "OMPI_COMM_WORLD_RANK" in os.environ
+
+
+def is_under_srun() -> bool:
+    """Whether srun started this process, and not just an mpiexec's helper that did."""
+    is_under_hydra = "MPI_LOCALRANKID" in os.environ
+    return "SLURM_STEP_NUM_TASKS" in os.environ and not (is_under_open_mpi() or is_under_hydra)
+
+
+def _start_under_pmi2() -> None:
+    """Start MPI, on the OFI transport if it is an MPICH that has both that and UCX.
+
+    For UCX, MPICH 5.0 sends Slurm 4096 bytes for a shorter address, so whatever follows it on the
+    heap goes too. Unless that has runs of zeros, a line overruns Slurm's limit and the job aborts.
+    """
+    import mpi4py
+
+    if not mpi4py.rc.initialize:  # the program will do that itself
+        return
+    mpi4py.rc.initialize = False  # the library can be asked what it is before it starts
+    mpi4py.rc.finalize = mpi4py.rc.finalize is not False
+    from mpi4py import MPI
+
+    if re.search(r"MPICH Device:\s*ch4:ucx\W+ofi", MPI.Get_library_version()):
+        os.environ.setdefault("MPIR_CVAR_CH4_NETMOD", "ofi")
+    if not MPI.Is_initialized():
+        level = mpi4py.rc.thread_level if mpi4py.rc.threads else "single"
+        MPI.Init_thread(getattr(MPI, f"THREAD_{level.upper()}"))
+
+
 def import_mpi() -> ModuleType:
     try:
+        if "mpi4py.MPI" not in sys.modules and is_under_srun() and "PMI_FD" in os.environ:
+            _start_under_pmi2()
         from mpi4py import MPI
     except (ImportError, OSError, RuntimeError) as error:  # the last: there is no MPI library
         missing = isinstance(error, ModuleNotFoundError) and error.name == "mpi4py"
