@@ -7,6 +7,7 @@ import numpy as np
 from gpucf.comm.protocol import Pending
 from gpucf.data.arrays import inverse_permutation
 from gpucf.data.matrix import RatingMatrix, balanced_cuts, offsets_of
+from gpucf.device.cpu.backend import CpuBackend
 from gpucf.device.cuda.backend import CudaBackend
 from gpucf.device.protocol import Backend
 from gpucf.evaluation.evaluator import Lister
@@ -44,7 +45,8 @@ ITEM_ORDER, USER_ORDER, START, EPOCH = range(4)  # purposes of random streams
 def make_kernels(backend: Backend, rule: UpdateRule) -> FactorKernels:
     if isinstance(backend, CudaBackend):
         return CudaFactorKernels(backend, rule)
-    return CpuFactorKernels(rule, backend.threads, backend.layout_threads)
+    assert isinstance(backend, CpuBackend)
+    return CpuFactorKernels(rule, backend)
 
 
 class FactorTrainer:

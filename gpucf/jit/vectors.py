@@ -29,9 +29,9 @@ def _native_lanes() -> int:
 LANES = _native_lanes()
 
 
-def padded(width: int) -> int:
-    """The least row width from `width` up that whole vectors cover."""
-    step = min(LANES, 4 if width <= 4 else 8 if width <= 8 else 16)
+def padded(width: int, lanes: int) -> int:
+    """The least row width from `width` up that whole vectors of `lanes`, or of fewer, cover."""
+    step = min(lanes, 4 if width <= 4 else 8 if width <= 8 else 16)
     return -(-width // step) * step
 
 

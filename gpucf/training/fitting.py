@@ -20,6 +20,7 @@ from gpucf.evaluation.metrics import Scores
 from gpucf.evaluation.tuning import Attempt
 from gpucf.io.outputs import PathLike
 from gpucf.options.declare import declared
+from gpucf.resources import unshared_memory
 from gpucf.serving.snapshot import Snapshot
 from gpucf.serving.updating import before_updates
 from gpucf.threads import run_slices
@@ -87,7 +88,10 @@ def fit(
                 marks["sample of new ratings"] = _mark(session, sample)
             users = len(ratings.users)
             defaults = {field.name: field.default for field in declared(options)}
-            driver.resumed = checkpoint.resume(settings, defaults, marks, users, session.backend)
+            with unshared_memory():  # rank 0 reads it whole
+                driver.resumed = checkpoint.resume(
+                    settings, defaults, marks, users, session.backend
+                )
         job = _load(session, inputs, split, driver, seed, warm_start)
         if test is not None:
             kind = "random" if test_size else inputs.cut and inputs.cut.facts["split"]

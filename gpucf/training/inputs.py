@@ -16,6 +16,7 @@ from gpucf.data.shards.ratings import shard_ratings
 from gpucf.data.shards.routing import Ownership, Shard
 from gpucf.errors import DataError, OptionError
 from gpucf.options.reading import ReadOptions
+from gpucf.resources import unshared_memory
 from gpucf.trained.profile import Side
 from gpucf.trained.seen import ItemLists
 from gpucf.training.features import read_table, widened
@@ -173,4 +174,5 @@ def _read(name: str, given: Any, options: ReadOptions, session: Session) -> Any:
 
     if session.comm.size == 1:
         return read_ratings(given, threads=session.threads, **vars(options))
-    return read_own_share(given, options, session.comm, session.threads)
+    with unshared_memory():  # rank 0 alone reads a pipe; a reader checks what is left as it goes
+        return read_own_share(given, options, session.comm, session.threads)

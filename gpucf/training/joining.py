@@ -1,6 +1,7 @@
 """Makes one model of what several ranks have learnt."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import cast
 
@@ -9,7 +10,7 @@ import numpy as np
 from gpucf.comm.streams import Stream
 from gpucf.comm.team import Team
 from gpucf.data.matrix import offsets_of
-from gpucf.resources import require_memory
+from gpucf.resources import require_memory, unshared_memory
 from gpucf.trained.model import TrainedModel
 from gpucf.trained.seen import ItemLists, SpreadSeen
 from gpucf.training.inputs import Inputs
@@ -27,7 +28,8 @@ def join(own: TrainedModel, inputs: Inputs, comm: Team) -> TrainedModel:
         arrays = [array for one in own.learners for array in one.users.named("user").values()]
         row_bytes = sum(array.itemsize * math.prod(array.shape[1:]) for array in arrays)
         cure = "Use fewer factors (--factors), or fewer ranks on each host."
-        require_memory(len(users) * row_bytes, f"The model of {len(users):,} users", cure)
+        with nullcontext() if inputs.wanted_everywhere else unshared_memory():
+            require_memory(len(users) * row_bytes, f"The model of {len(users):,} users", cure)
     codes = None if own.seen_codes is None else Stream.of(own.seen_codes, comm)
     if seen is None:
         assert own.seen is not None

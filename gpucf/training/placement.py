@@ -1,8 +1,6 @@
 """Picks the communicator, and gives each rank its share of its host's cores and GPUs."""
 
 import logging
-import os
-from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -19,11 +17,12 @@ from gpucf.device.cuda import probe
 from gpucf.device.cuda.backend import CudaBackend
 from gpucf.device.cuda.planted import STATISTICS_CHECK
 from gpucf.device.cuda.self_check import SelfCheck, verify
-from gpucf.device.picking import note_fallback, open_gpu, pick_threads
+from gpucf.device.picking import note_fallback, open_gpu
 from gpucf.device.protocol import Backend
 from gpucf.errors import OptionError, SetupError
+from gpucf.jit.vectors import LANES
 from gpucf.options.running import RunOptions
-from gpucf.resources import usable_cores
+from gpucf.training.host_share import share_host
 
 log = logging.getLogger("gpucf")
 WORTH_A_GPU = 500_000  # ratings for each thread: about what it trains on while CUDA starts
@@ -56,11 +55,9 @@ class Placement:
     ) -> None:
         """`runs` is how many times the job will train on its ratings."""
         self._options, self._comm, self._self_checks, self._runs = options, comm, self_checks, runs
-        self._seat, self.threads = 0, pick_threads(options)
-        if isinstance(comm, ThreadedCommunicator):
-            self._seat, share = _seat_and_cores(comm)
-            self.threads = options.threads or share
-        self.backend: Backend = CpuBackend(self.threads)
+        self.share = share_host(comm, options.threads)
+        self.threads = options.threads or self.share.cores
+        self.backend: Backend = CpuBackend(self.threads, max(gather_values(comm, LANES)))
         self._opening: Future[CudaBackend] | None = None
 
     def anticipate(self, ratings: float) -> None:
@@ -113,7 +110,7 @@ class Placement:
             probe.prepare_import()
             checks = [STATISTICS_CHECK, *self._self_checks(clicks)]
             pool = ThreadPoolExecutor(1, thread_name_prefix="gpucf-cuda")
-            self._opening = pool.submit(open_gpu, self._options.device, checks, self._seat)
+            self._opening = pool.submit(open_gpu, self._options.device, checks, self.share.seat)
             pool.shutdown(wait=False)
         return self._opening
 
@@ -143,24 +140,6 @@ def are_clicks(values: np.ndarray, comm: Team) -> bool:
         values = values[:1000]
     extremes = [float(values.min()), float(values.max())] if len(values) else []
     return len({value for own in gather_values(comm, extremes) for value in own}) == 1
-
-
-def _seat_and_cores(comm: ThreadedCommunicator) -> tuple[int, int]:
-    """Collective. This rank's number among those of its host, and its share of their cores."""
-    hosts = comm.transport.hosts
-    neighbours = [rank for rank, host in enumerate(hosts) if host == hosts[comm.rank]]
-    has_affinity = hasattr(os, "sched_getaffinity")
-    cores = gather_values(comm, sorted(os.sched_getaffinity(0)) if has_affinity else [])
-    share = core_share(cores[comm.rank], [cores[rank] for rank in neighbours], usable_cores())
-    return neighbours.index(comm.rank), share
-
-
-def core_share(own: list[int], neighbours: list[list[int]], usable: int) -> int:
-    """A core is divided among the ranks that may run on it, and a CPU quota among them all."""
-    if usable < len(own) or not own:
-        return max(usable // len(neighbours), 1)
-    claims = Counter(core for cores in neighbours for core in cores)
-    return max(int(sum(1 / claims[core] for core in own) + 1e-9), 1)
 
 
 def _link(options: RunOptions, comm: ThreadedCommunicator, backend: Backend) -> None:

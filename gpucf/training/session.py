@@ -1,10 +1,12 @@
 """A rank's part in one training job: its communicator, its device and its threads."""
 
 import dataclasses
+import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
 from typing import Any
 
+from gpucf.comm import launch
 from gpucf.comm.team import Team, gather_values
 from gpucf.device.protocol import Backend
 from gpucf.errors import OptionError
@@ -12,9 +14,12 @@ from gpucf.jit.compiler import compile_seconds
 from gpucf.options.declare import spelled
 from gpucf.options.running import RunOptions
 from gpucf.pools import bounded_pools
+from gpucf.resources import memory_allowance
 from gpucf.stopwatch import Stopwatch
 from gpucf.training.checkpoint_file import CheckpointFile
 from gpucf.training.placement import Placement, SelfChecks, pick_communicator
+
+log = logging.getLogger("gpucf")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -43,7 +48,13 @@ def open_session(options: RunOptions, self_checks: SelfChecks, runs: int = 1) ->
         require_agreement(comm, {"checkpoint": options.checkpoint is not None})
         if options.checkpoint is not None:
             checkpoint = CheckpointFile(options.checkpoint, options.checkpoint_interval, comm)
-        with bounded_pools(placement.threads), checkpoint.in_use() if checkpoint else nullcontext():
+            if comm.rank == 0 and launch.is_under_open_mpi():
+                log.info("To stop with a checkpoint, send mpiexec SIGUSR1: SIGTERM leaves no time.")
+        with (
+            bounded_pools(placement.threads),
+            memory_allowance(placement.share.memory),
+            checkpoint.in_use() if checkpoint else nullcontext(),
+        ):
             stopwatch = Stopwatch(
                 lambda: compile_seconds() + placement.backend.compile_seconds,
                 lambda: placement.backend.synchronize(),

@@ -2,6 +2,7 @@
 
 import json
 import signal
+from itertools import takewhile
 
 import numpy as np
 import pytest
@@ -49,6 +50,24 @@ def test_a_preempted_job_continues_and_writes_one_model(command, folder, tmp_pat
     unbroken = run_ranks(2, lambda comm: small(epochs=8, comm=comm).fit(ratings, test_size=0.1))
     assert_same_model(gpucf.load(output), unbroken[0])
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.npz", "ratings"]
+
+
+def test_a_signal_to_the_launcher_leaves_a_checkpoint(folder, tmp_path):
+    checkpoint = tmp_path / "job.checkpoint"
+    words = ("--epochs", 1_000_000, "--checkpoint", checkpoint, "--output", tmp_path / "model.npz")
+    with started(2, *TRAIN, folder, *SMALL, "--no-choices", *words) as job:
+        notes = "".join(takewhile(lambda line: "epoch" not in line, job.stderr))
+        stop = signal.SIGUSR1 if "send mpiexec SIGUSR1" in notes else signal.SIGTERM
+        job.send_signal(stop)
+        err = job.stderr.read()
+        job.wait(30)
+    assert err.count(f"Stopped by {stop.name}") == 1 and checkpoint.exists()
+    assert job.returncode == 143
+
+
+def test_processors_with_vectors_of_different_widths_train_together():
+    status, _, err = mpiexec(2, "-m", "tests.ranks.mixed_processors")
+    assert status == 0, err
 
 
 def test_a_bad_line_that_one_rank_reads_is_reported_once(folder):

@@ -1,6 +1,8 @@
 """Launchers, and each rank's share of its host."""
 
+import os
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,7 +13,7 @@ from threadpoolctl import threadpool_info
 from gpucf.comm import launch, probe
 from gpucf.errors import OptionError, SetupError
 from gpucf.options.running import RunOptions
-from gpucf.training.placement import Placement, core_share, pick_communicator
+from gpucf.training.placement import Placement, pick_communicator
 from tests.cuda.device import emulated_cupy
 from tests.planted import planted
 from tests.ranks.models import small
@@ -59,20 +61,6 @@ def test_a_batch_script_or_a_lone_rank_needs_no_mpi(environment, monkeypatch, va
     environment(**variables)
     monkeypatch.setitem(sys.modules, "mpi4py", None)
     assert pick_communicator(RunOptions()).size == 1
-
-
-@pytest.mark.parametrize(
-    ("neighbours", "usable", "share"),
-    [
-        ([range(12)] * 3, 12, 4),
-        ([range(4), range(4, 8)], 4, 4),  # the launcher has bound each to its own
-        ([range(6), range(6), range(6, 12)], 6, 3),  # or to sockets
-        ([range(64)] * 2, 8, 4),  # a container's quota
-        ([range(2)] * 5, 2, 1),
-    ],
-)
-def test_cores_are_shared_out(neighbours, usable, share):
-    assert core_share(list(neighbours[0]), list(map(list, neighbours)), usable) == share
 
 
 def take_place(options, comm):
@@ -123,7 +111,8 @@ def test_threads_bound_blas_and_arrow_for_the_time_of_a_fit():
     assert set(during) == {1} and pools() == before
 
 
-def test_the_probes_say_what_is_usable():
+def test_the_probes_say_what_is_usable(monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), os.pathsep)  # as if activated
     found = probe.probe_mpi()
     assert found.usable and "two ranks" in found.detail
     with emulated_nccl():

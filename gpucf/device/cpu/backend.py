@@ -21,8 +21,9 @@ class CpuBackend:
     xp: ModuleType = np
     compile_seconds = 0.0
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, layout_lanes: int = LANES) -> None:
         self.threads = self.layout_threads = threads
+        self.layout_lanes = layout_lanes  # that rows are padded for: they travel between hosts
         self.description = f"{counted(threads, 'thread')}, {32 * LANES}-bit vectors"
 
     def to_device(self, array: np.ndarray) -> np.ndarray:

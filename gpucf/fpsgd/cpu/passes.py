@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpucf.data.matrix import RatingMatrix
+from gpucf.device.cpu.backend import CpuBackend
 from gpucf.device.cpu.products import pair_products
 from gpucf.fpsgd.cpu import scheduler
 from gpucf.fpsgd.cpu.grid import Grid, cut_grid
@@ -53,9 +54,9 @@ class CpuBlockedRatings:
 
 
 class CpuFactorKernels:
-    def __init__(self, rule: UpdateRule, threads: int, layout_threads: int) -> None:
-        self.rule, self.threads, self.layout_threads = rule, threads, layout_threads
-        self.width = padded(rule.factors)
+    def __init__(self, rule: UpdateRule, backend: CpuBackend) -> None:
+        self.rule, self.threads, self.layout_threads = rule, backend.threads, backend.layout_threads
+        self.width = padded(rule.factors, backend.layout_lanes)
 
     def blocked_bytes(self, ratings: int, users: int) -> int:
         return 8 * ratings + 24 * users
