@@ -8,7 +8,15 @@ spec:
   concurrencyPolicy: Forbid
   jobTemplate:
     spec:
-      backoffLimit: 4 # a pod that was evicted starts again, and continues from the checkpoint
+      activeDeadlineSeconds: 72000 # 20 hours, so that a job that hangs cannot block the next night
+      backoffLimit: 2 # for a crash, such as a rank that is killed
+      podFailurePolicy:
+        rules:
+          - action: Ignore # an evicted pod starts again, and continues from the checkpoint
+            onPodConditions:
+              - type: DisruptionTarget
+          - action: FailJob # gpucf has said what is wrong, and another try would end the same way
+            onExitCodes: { containerName: train, operator: In, values: [1, 2] }
       template:
         spec:
           restartPolicy: Never
