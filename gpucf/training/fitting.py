@@ -20,6 +20,7 @@ from gpucf.evaluation.metrics import Scores
 from gpucf.evaluation.tuning import Attempt
 from gpucf.io.outputs import PathLike
 from gpucf.options.declare import declared
+from gpucf.resources import unshared_memory
 from gpucf.serving.snapshot import Snapshot
 from gpucf.serving.updating import before_updates
 from gpucf.threads import run_slices
@@ -72,7 +73,7 @@ def fit(
         latest = inputs.cut.latest_times if inputs.cut else latest_times(ratings, comm)
         marks = {}
         if checkpoint:
-            marks = _data_marks(session, inputs, warm_start)
+            marks = data_marks(session, inputs, warm_start)
         if replaces is None:
             split = _split(session, inputs, test_size, seed)
         else:
@@ -87,7 +88,10 @@ def fit(
                 marks["sample of new ratings"] = _mark(session, sample)
             users = len(ratings.users)
             defaults = {field.name: field.default for field in declared(options)}
-            driver.resumed = checkpoint.resume(settings, defaults, marks, users, session.backend)
+            with unshared_memory():  # rank 0 reads it whole
+                driver.resumed = checkpoint.resume(
+                    settings, defaults, marks, users, session.backend
+                )
         job = _load(session, inputs, split, driver, seed, warm_start)
         if test is not None:
             kind = "random" if test_size else inputs.cut and inputs.cut.facts["split"]
@@ -239,9 +243,7 @@ def _score(job: Job, model: TrainedModel, ratings: Ratings) -> tuple[Scores, Sco
     return job.evaluator(ratings, model.target).score(snapshot)
 
 
-def _data_marks(
-    session: Session, inputs: Inputs, warm_start: TrainedModel | None
-) -> dict[str, Any]:
+def data_marks(session: Session, inputs: Inputs, warm_start: TrainedModel | None) -> dict[str, Any]:
     """What must not change between a checkpoint and its use, by the name that a message gives."""
     marks: dict[str, Any] = {}
     parts = {"training": inputs.train, "validation": inputs.validation, "test": inputs.test}
