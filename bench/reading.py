@@ -9,9 +9,10 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv, parquet
+from pyarrow import csv, json, parquet
 
 from bench.datasets import COLUMNS, Dataset, write_text
 from bench.harness import Bench, best_seconds, run_command, seconds
@@ -25,6 +26,7 @@ OTHER_FORMS: dict[str, Callable[[bytes], bytes]] = {
     "gzip": partial(gzip.compress, compresslevel=1),
 }
 LARGEST_REWRITTEN = 500e6  # bytes; the other forms are made in memory
+REVIEW = r"It came a day late, but the 12\" model fits well.\nI would buy it again, at this price."
 READ = "import gpucf, sys; gpucf.read_ratings(sys.argv[1], threads=int(sys.argv[2]))"
 
 
@@ -44,6 +46,15 @@ def with_text_ids(dataset: Dataset, path: Path) -> Path:
         for name, column in zip("ui", ids, strict=True)
     )
     return write_text(path, (users, items, values))
+
+
+def as_json_lines(dataset: Dataset, path: Path, text: str) -> Path:
+    users, items, values = (pa.array(column).cast("string") for column in dataset.triples())
+    parts = '{"user_id": "u', users, '", "asin": "B', items, '", "stars": ', values
+    lines = pc.binary_join_element_wise(*parts, f', "text": "{text}"}}\n', "")
+    offsets, data = lines.buffers()[1:]
+    path.write_bytes(data[: np.frombuffer(offsets, np.int32)[len(lines)]])
+    return path
 
 
 def run(bench: Bench) -> None:
@@ -67,7 +78,13 @@ def time_files(bench: Bench, dataset: Dataset) -> None:
     compare("text ids", with_text_ids(dataset, other), partial(bare_read, other, pa.string()))
     parquet.write_table(pa.table(list(dataset.triples()), COLUMNS), other)
     compare("Parquet", other, partial(parquet.read_table, other))
-    for form, rewrite in OTHER_FORMS.items() if clean.stat().st_size < LARGEST_REWRITTEN else ():
+    if clean.stat().st_size > LARGEST_REWRITTEN:
+        return
+    for form, text in ("JSON Lines", ""), ("JSON Lines of reviews", REVIEW):
+        compare(form, as_json_lines(dataset, other, text), partial(json.read_json, other))
+        finished = run_command(sys.executable, "-c", READ, other, bench.threads)
+        bench.record(f"{dataset.name}: {form}, peak memory", finished.peak_gb, "GB")
+    for form, rewrite in OTHER_FORMS.items():
         other.write_bytes(rewrite(clean.read_bytes()))
         bench.record(f"{dataset.name}: {form}", seconds(partial(read, other)), "s")
 

@@ -19,6 +19,7 @@ from gpucf import __version__
 from gpucf.cli.notes import discard, fill_closed_streams, notes_to_stderr, same_on_every_rank
 from gpucf.errors import GpucfError, OptionError
 from gpucf.io.drafts import remove_own_drafts
+from gpucf.io.locations import without_secrets
 from gpucf.pools import bound_new_pools
 
 COMMANDS = {
@@ -126,5 +127,5 @@ def _interrupted() -> int:
 
 
 def _fail(message: str, status: int) -> int:
-    log.error("%s", message)
+    log.error("%s", without_secrets(message))
     return status

@@ -35,7 +35,8 @@ _DAMAGE = (
     pa.ArrowException,
 )
 _NOT_DATA = re.compile(
-    r"[._~]|gpucf-\d+$|(readme|licen[sc]e|copyright)\b|.*(\.(md|crc|bak|md5|sha\d*)|~)$", re.I
+    r"[._~]|gpucf-\d+$|(readme|licen[sc]e|copyright)\b|.*(\.(md|crc|bak|md5|sha\d*)|~|_\$folder\$)$",
+    re.I,
 )
 # In the folder of a published data set: its ratings, and the files that come with them.
 # Those with everyday names, such as movies.csv, are judged by their content, in side_files.py.

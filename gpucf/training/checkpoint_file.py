@@ -11,7 +11,6 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import compress
-from pathlib import Path
 from time import monotonic
 from typing import Any
 
@@ -21,6 +20,7 @@ from gpucf.comm.streams import Stream, broadcast, scatter
 from gpucf.comm.team import Team, gather_values
 from gpucf.device.protocol import Backend
 from gpucf.errors import OptionError, OutputError, PreemptedError
+from gpucf.io.locations import Location, located
 from gpucf.io.outputs import check_writable
 from gpucf.options.declare import spelled
 from gpucf.trained.archive import Arrays, prefixed, read_archive, stamp_of, under, write_together
@@ -104,19 +104,19 @@ class CheckpointFile:
                 f"progress is in {self.path}: run the same command again to continue."
             )
 
-    def finish(self, runs: list[Run]) -> tuple[Path, int] | None:
+    def finish(self, runs: list[Run]) -> tuple[Location, int] | None:
         """Collective. Keep all of the training, and give rank 0 the file's path and stamp."""
         try:
             stamp = self._write(runs, finished=True)
         except OutputError as error:  # the model itself is whole, and may be saved elsewhere
             log.warning("%s", error)
             stamp = stamp_of(self.path) if self._comm.rank == 0 and not self._holds_stale else None
-        return None if stamp is None else (Path(self.path).resolve(), stamp)
+        return None if stamp is None else (located(self.path).resolve(), stamp)
 
     def _header(self) -> dict[str, Any] | None:
         """Collective. None if there is no file."""
         header = None
-        if self._comm.rank == 0 and Path(self.path).exists():
+        if self._comm.rank == 0 and located(self.path).exists():
             header = read_archive(self.path, KIND, wanted=lambda name: False)[0]
         return gather_values(self._comm, header)[0]
 
@@ -154,13 +154,13 @@ class CheckpointFile:
     def _set_stale_aside(self) -> None:
         """Collective. Not sooner than needed, so that a job begun by mistake can be stopped."""
         with self._comm.together("save"):
-            if self._comm.rank == 0 and Path(self.path).exists():
+            if self._comm.rank == 0 and located(self.path).exists():
                 try:
-                    Path(self.path).replace(self.path + STALE_SUFFIX)
+                    located(self.path).replace(located(self.path + STALE_SUFFIX))
                 except OSError as error:
                     raise OutputError(
                         f"Cannot move the checkpoint {self.path} to {self.path}{STALE_SUFFIX}: "
-                        f"{error.strerror}. Move or delete it."
+                        f"{error.strerror or str(error).rstrip('.')}. Move or delete it."
                     ) from error
         self._holds_stale = False
 

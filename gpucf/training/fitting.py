@@ -18,7 +18,7 @@ from gpucf.data.splits import held_out_mask
 from gpucf.errors import DataError, OptionError
 from gpucf.evaluation.metrics import Scores
 from gpucf.evaluation.tuning import Attempt
-from gpucf.io.outputs import PathLike
+from gpucf.io.locations import PathLike
 from gpucf.options.declare import declared
 from gpucf.resources import unshared_memory
 from gpucf.serving.snapshot import Snapshot

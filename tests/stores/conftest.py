@@ -2,11 +2,12 @@
 
 import logging
 import os
+import subprocess
+import sys
 import threading
 import uuid
 from dataclasses import dataclass, field
-from functools import partial
-from http.server import ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 from pyarrow import fs
@@ -110,21 +111,24 @@ def s3(s3_server, only_loopback, monkeypatch):
     return Bucket(f"s3://{name}", name, files)
 
 
-@pytest.fixture
-def gs(only_loopback, monkeypatch):
-    from gcp_storage_emulator.handlers.buckets import create_bucket
-    from gcp_storage_emulator.server import RequestHandler
-    from gcp_storage_emulator.storage import Storage
+@pytest.fixture(scope="session")
+def gs_server():
+    """In a process of its own, since Arrow holds the GIL during some of its requests."""
+    script = Path(__file__).with_name("gs_server.py")
+    with subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE) as server:
+        yield f"http://127.0.0.1:{int(server.stdout.readline())}"
+        server.kill()
 
-    name, storage = uuid.uuid4().hex, Storage(use_memory_fs=True)
-    create_bucket(name, storage)
-    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(RequestHandler, storage))
-    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-    monkeypatch.setenv("CLOUD_STORAGE_EMULATOR_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+
+@pytest.fixture
+def gs(gs_server, only_loopback, monkeypatch):
+    monkeypatch.setenv("CLOUD_STORAGE_EMULATOR_ENDPOINT", gs_server)
     monkeypatch.setattr(buckets, "RETRY_SECONDS", 2)
+    name = uuid.uuid4().hex
     url = f"gs://anonymous@{name}"
-    yield Bucket(url, name, fs.FileSystem.from_uri(f"{url}?retry_limit_seconds=2")[0])
-    server.shutdown()
+    files, _ = fs.FileSystem.from_uri(f"{url}?retry_limit_seconds=2&project_id=test")
+    files.create_dir(name)
+    return Bucket(url, name, files)
 
 
 @pytest.fixture(params=["s3", "gs"])

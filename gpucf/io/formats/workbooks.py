@@ -46,7 +46,7 @@ def sheet_as_text(
         _require_room(source.name, content)
     with _workbook(source, content) as book:
         sheet = source.sheet or _chosen(source.name, book, options)
-        text = _text(book.get_sheet_by_name(_spelled(source, sheet, book.sheet_names))).encode()
+        text = _text(book, _spelled(source, sheet, book.sheet_names)).encode()
     name = source.name if source.sheet else f"{source.name}/{sheet}"
     return Source(name, is_shard=source.is_shard), Opened(io.BytesIO(text), text[:512], None)
 
@@ -98,7 +98,7 @@ def _chosen(name: str, book: Any, options: ReadOptions | None) -> str:
     sheets = [one.name for one in book.sheets_metadata if one.typ == SheetTypeEnum.WorkSheet]
     if len(sheets) == 1:
         return str(sheets[0])
-    starts = {one: _text(book.get_sheet_by_name(one), 2 * SAMPLE) for one in sheets}
+    starts = {one: _text(book, one, 2 * SAMPLE) for one in sheets}
     filled = [one for one in sheets if starts[one].strip(",\n")]
     if not filled:
         raise DataError(f"{name} is empty: it has no rows of data.")
@@ -126,7 +126,8 @@ def _may_hold_ratings(start: str, options: ReadOptions) -> bool:
         return len(rows) > 2 and all(sum(map(is_number, row)) > 2 for row in rows[1:])
 
 
-def _text(sheet: Any, rows: int | None = None) -> str:
+def _text(book: Any, name: str, rows: int | None = None) -> str:
+    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
     if sheet.start is None:
         return ""
     top, _ = sheet.start

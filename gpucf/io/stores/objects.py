@@ -27,6 +27,9 @@ class Status(NamedTuple):
         return cls(info.type.name, info.size or 0, info.mtime_ns or 0)
 
 
+_FOLDER = Status("Directory", 0, 0)
+
+
 @dataclass(frozen=True)
 class ObjectPath:
     bucket: Bucket
@@ -78,7 +81,7 @@ class ObjectPath:
     @cached_property
     def _status(self) -> Status:
         if not self.key:  # a policy may allow the objects, and not the bucket itself
-            return Status("Directory", 0, 0)
+            return _FOLDER
         with reaching(self.bucket, self) as store:
             return self.listed or Status.of(store.get_file_info(self.arrow_name))
 
@@ -120,7 +123,11 @@ class ObjectPath:
         if folder == self:
             return []
         pattern = self.key.removeprefix(folder.key).strip("/").split("/")
-        return [one for name, one in folder.listing().items() if _fits(name.split("/"), pattern)]
+        found = folder.listing()
+        # Google's store lists only the folders that were made on purpose.
+        for name in {str(parent) for one in found for parent in PurePosixPath(one).parents[:-1]}:
+            found.setdefault(name, ObjectPath(self.bucket, (folder / name).key, _FOLDER))
+        return [one for name, one in found.items() if _fits(name.split("/"), pattern)]
 
     def open_for_arrow(self) -> Any:
         with reaching(self.bucket, self) as store:
@@ -139,6 +146,11 @@ class ObjectPath:
                 if ObjectPath(self.bucket, self.key).version() == version:
                     raise
                 raise StoreError(f"{self} changed while it was read. Run this again.") from error
+
+    def replace(self, target: Any) -> None:
+        """Move it to `target`, in the same bucket."""
+        with reaching(self.bucket, self, "move") as store:
+            store.move(self.arrow_name, target.arrow_name)
 
     def unlink(self, missing_ok: bool = False) -> None:
         with reaching(self.bucket, self, "delete") as store:
