@@ -21,7 +21,7 @@ COPY kernels kernels
 COPY gpucf gpucf
 
 FROM source AS cpu-packages
-RUN python3 -m venv /opt/gpucf && /opt/gpucf/bin/pip install --no-cache-dir ".[mpich,tune,report]"
+RUN python3 -m venv /opt/gpucf && /opt/gpucf/bin/pip install --no-cache-dir ".[excel,mpich,tune,report]"
 
 FROM cpu-packages AS cuda-packages
 # 13 needs a driver from 580 on; 12 one from 525 on.
