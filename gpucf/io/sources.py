@@ -144,14 +144,14 @@ def _expand(source: Any) -> list[Source]:
         return [_stream("standard input", getattr(sys.stdin, "buffer", sys.stdin))]
     with failures_named(name):
         path = located(os.path.expanduser(name))  # noqa: PTH111 (pathlib raises for an unknown ~user)
-        if name and path.parent.is_file():
-            return _sheet(path)
         if name and path.exists():
             return _folder(path) if path.is_dir() else _file(path, is_shard=False)
         matches = sorted(matching(path), key=_natural_order) if name else []
         if kept := [match for match in matches if not _NOT_DATA.match(match.name)] or matches:
             found = [_folder(p) if p.is_dir() else _file(p, len(kept) > 1) for p in kept]
             return list({(s.path, s.member): s for group in found for s in group}.values())
+        if name and path.parent.is_file():
+            return _sheet(path)
     if re.search(r"[*?]", name):
         raise DataError(f"No file matches {name}. Check the pattern.")
     raise DataError(f"{name or 'A file with no name'} does not exist. Check the path.")
