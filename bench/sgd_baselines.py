@@ -9,17 +9,15 @@ from typing import Any
 import numpy as np
 
 from gpucf.fpsgd.cpu import scheduler
-from gpucf.fpsgd.cpu.grid import GROUP, LOOKAHEAD
+from gpucf.fpsgd.cpu.grid import GROUP, LOOKAHEAD, Records
 from gpucf.fpsgd.cpu.passes import CpuBlockedRatings
 from gpucf.fpsgd.cpu.scheduler import finish, take
-from gpucf.fpsgd.cpu.sgd import Records, flat_rows, rates_of, walker, workspace
+from gpucf.fpsgd.cpu.sgd import flat_rows, rates_of, walker, workspace
 from gpucf.fpsgd.cpu.slopes import ONE, squared
 from gpucf.fpsgd.kernels import BlockedRatings, Embeddings, StepSizes
 from gpucf.jit.compiler import kernel
 from gpucf.jit.vectors import lane, load, store
 from gpucf.threads import run_tasks
-
-RECORD = np.dtype([("user", "u2"), ("item", "u2"), ("value", "f4")])
 
 
 def _blocks(blocked: CpuBlockedRatings) -> list[tuple[int, int, slice]]:
@@ -53,9 +51,11 @@ class Barriers:
 def random_in_blocks(blocked: CpuBlockedRatings) -> CpuBlockedRatings:
     """The same scheduler, but each block is shuffled instead of being walked user by user."""
     grid, random = blocked.grid, np.random.default_rng(0)
-    records = grid.records.copy()
+    pairs, values = grid.records.rows.view(np.uint32).copy(), grid.records.values.copy()
     for _, _, block in _blocks(blocked):
-        random.shuffle(records[block])
+        order = random.permutation(block.stop - block.start)
+        pairs[block], values[block] = pairs[block][order], values[block][order]
+    records = grid.records._replace(rows=pairs.view(np.uint16), values=values)
     grid = dataclasses.replace(grid, records=records, single_starts=grid.block_starts)
     return dataclasses.replace(blocked, grid=grid)
 
@@ -77,14 +77,17 @@ class Hogwild:
     def __init__(self, blocked: CpuBlockedRatings) -> None:
         grid, self.threads = blocked.grid, blocked.threads
         self.count = int(grid.block_starts[-1, -1])
-        table = np.zeros((self.count + LOOKAHEAD + GROUP, 4), np.uint32)
-        records = grid.records.view(RECORD)
+        table = np.zeros((self.count + LOOKAHEAD + GROUP, 2), np.uint32)
+        pairs = grid.records.rows.reshape(-1, 2)
         for row, column, block in _blocks(blocked):
-            table[block, 0] = records["user"][block] + grid.user_starts[row]
-            table[block, 1] = records["item"][block] + grid.item_starts[column]
+            table[block] = pairs[block] + np.array(
+                [grid.user_starts[row], grid.item_starts[column]]
+            )
         order = np.random.default_rng(0).permutation(self.count)
         table[: self.count] = table[order]
-        self.records = Records(table.reshape(-1), grid.records[order].view(np.float32))
+        self.records = grid.records._replace(
+            rows=table.reshape(-1), values=grid.records.values[order]
+        )
 
     def train(
         self, users: Embeddings, items: Embeddings, part: int, step_sizes: StepSizes
@@ -122,13 +125,18 @@ def _scalar_worker(
             return total
         stripe = column - len(starts)
         for n in range(starts[row, stripe], starts[row, stripe + 1]):
-            u, i = user_starts[row] + records[n].user, item_starts[stripe] + records[n].item
+            u, i = (
+                user_starts[row] + records.rows[2 * n],
+                item_starts[stripe] + records.rows[2 * n + 1],
+            )
             even = odd = np.float32(0)
             for k in range(0, width, 2):
                 even += lane(load(p, u * width + k, 1) * load(q, i * width + k, 1), 0)
                 odd += lane(load(p, u * width + k + 1, 1) * load(q, i * width + k + 1, 1), 0)
             score = user_terms[2 * u] + item_terms[2 * i] + even + odd
-            slope, loss = squared(score, records[n].value)
+            slope, loss = squared(
+                score, (np.float32(records.values[n]) - records.origin) * records.gain
+            )
             total += loss
             step, push = rates.rate * slope, rates.bias_rate * slope
             mine, its = rates.user_decay, rates.item_decay
@@ -158,7 +166,7 @@ class Scalar:
             len(grid.block_starts), grid.part_stripes[part], step_sizes.key, False
         )
         bounds = grid.user_starts, grid.item_starts, grid.block_starts
-        rest = grid.records.view(RECORD), flat_rows(users, items), rates_of(step_sizes, 0)
+        rest = grid.records, flat_rows(users, items), rates_of(step_sizes, 0)
         arguments = schedule, *bounds, *rest, users.factors.shape[1]
         return sum(
             run_tasks(lambda _: _scalar_worker(*arguments), range(self.threads), self.threads)

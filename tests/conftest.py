@@ -1,4 +1,5 @@
 import contextlib
+import os
 
 import pytest
 from hypothesis import settings
@@ -14,6 +15,27 @@ from tests.trained_models import KINDS, trained
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+KEY, SECRET = "AKIATESTONLYKEY", "test-only/secret"
+
+
+@pytest.fixture(autouse=True)
+def only_loopback(monkeypatch):
+    """No test that names a bucket can reach a real store, or a cloud's metadata."""
+    for name in os.environ:
+        if name.startswith(("AWS_", "GOOGLE_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    for name, value in {
+        "AWS_ACCESS_KEY_ID": KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_REGION": "us-east-1",
+        "AWS_ENDPOINT_URL": "http://127.0.0.1:1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "CLOUD_STORAGE_EMULATOR_ENDPOINT": "http://127.0.0.1:1",
+        "GCE_METADATA_ROOT": "127.0.0.1:1",
+    }.items():
+        monkeypatch.setenv(name, value)
 
 
 @pytest.fixture(params=["cpu", "cuda"])

@@ -13,7 +13,7 @@ u64 = np.uint64
 
 
 @helper
-def _word(data: np.ndarray, at: np.uint64) -> np.uint64:
+def word_at(data: np.ndarray, at: np.uint64) -> np.uint64:
     word = u64(0)
     for byte in range(8):  # compiles to one load
         word |= u64(data[at + u64(byte)]) << u64(8 * byte)
@@ -30,32 +30,34 @@ def _short_number(word: np.uint64, length: np.uint64) -> tuple[np.uint64, bool]:
     return (digits * u64(10000) + (digits >> u64(32))) & u64(0xFFFFFFFF), good
 
 
+@helper
+def plain_integer(data: np.ndarray, start: np.uint64, stop: np.uint64) -> tuple[np.int64, bool]:
+    """The number in data[start:stop], and whether that is an int64 as Python prints it."""
+    if start < stop <= start + u64(8) <= u64(len(data)):
+        word = word_at(data, start)
+        number, good = _short_number(word, stop - start)
+        if good & ((word & u64(255) != u64(48)) | (stop - start == u64(1))):
+            return np.int64(number), True
+    negative = stop > start and data[start] == 45
+    start += u64(negative)
+    good = start < stop <= start + u64(19)
+    number = u64(0)
+    if good:
+        good = data[start] != 48 or (stop == start + u64(1) and not negative)
+        for at in range(start, stop):
+            digit = u64(data[at]) - u64(48)
+            good &= digit < u64(10)
+            number = number * u64(10) + digit
+        good &= number <= u64(2**63 - 1) + u64(negative)
+    return -np.int64(number) if negative else np.int64(number), bool(good)
+
+
 @kernel
 def _parse_integers(
     offsets: np.ndarray, data: np.ndarray, numbers: np.ndarray, plain: np.ndarray
 ) -> None:
-    """Find the strings that are an int64 as Python prints it."""
     for row in range(len(numbers)):
-        start, stop = u64(offsets[row]), u64(offsets[row + 1])
-        if start < stop <= start + u64(8) <= u64(len(data)):
-            word = _word(data, start)
-            number, good = _short_number(word, stop - start)
-            if good & ((word & u64(255) != u64(48)) | (stop - start == u64(1))):
-                numbers[row], plain[row] = number, True
-                continue
-        negative = stop > start and data[start] == 45
-        start += u64(negative)
-        good = start < stop <= start + u64(19)
-        number = u64(0)
-        if good:
-            good = data[start] != 48 or (stop == start + u64(1) and not negative)
-            for at in range(start, stop):
-                digit = u64(data[at]) - u64(48)
-                good &= digit < u64(10)
-                number = number * u64(10) + digit
-            good &= number <= u64(2**63 - 1) + u64(negative)
-        numbers[row] = -np.int64(number) if negative else np.int64(number)
-        plain[row] = good
+        numbers[row], plain[row] = plain_integer(data, u64(offsets[row]), u64(offsets[row + 1]))
 
 
 def plain_integers(text: Text) -> tuple[np.ndarray, np.ndarray]:
@@ -78,7 +80,7 @@ def _hash_text(offsets: np.ndarray, data: np.ndarray, hashes: np.ndarray) -> Non
         at, stop = u64(offsets[row]), u64(offsets[row + 1])
         state = (stop - at + u64(1)) * GOLDEN
         while at + u64(8) <= stop:
-            state = mix(state ^ _word(data, at))
+            state = mix(state ^ word_at(data, at))
             at += u64(8)
         tail = u64(0)
         for rest in range(at, stop):
@@ -102,7 +104,7 @@ def _same(
     difference = u64(0)
     at = u64(0)
     while at + u64(8) <= length:
-        difference |= _word(left, start + at) ^ _word(right, other + at)
+        difference |= word_at(left, start + at) ^ word_at(right, other + at)
         at += u64(8)
     for rest in range(at, length):
         difference |= u64(left[start + rest] ^ right[other + rest])

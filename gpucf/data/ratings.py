@@ -312,7 +312,8 @@ class Ratings:
     ) -> tuple["Ratings", "Ratings"]:
         """As `split`. With several ranks, these are one rank's users, and it is collective."""
         if options.kind == "user":
-            return self.divide(splits.per_user_mask(self, options.share, seed), threads=threads)
+            mask = splits.per_user_mask(self, options.share, seed, threads)
+            return self.divide(mask, threads=threads)
         if options.kind in (None, "random"):
             mask = splits.held_out_mask(self, options.share, seed, threads)
             return self.divide(mask, threads=threads)

@@ -59,19 +59,18 @@ def _deal(
     values: np.ndarray,
     times: np.ndarray,
     shift: int,
+    item_bits: int,
     heads: np.ndarray,
-    dealt_users: np.ndarray,
-    dealt_items: np.ndarray,
+    dealt_keys: np.ndarray,
     dealt_values: np.ndarray,
     dealt_times: np.ndarray,
 ) -> None:
-    """Append each triple to its bucket at `heads`. Only a user's low 16 bits are kept."""
+    """Append each triple to its bucket at `heads`."""
     for at in range(len(users)):
         bucket = u64(users[at]) >> u64(shift)
         to = u64(heads[bucket])
         heads[bucket] += 1
-        dealt_users[to] = users[at] - (bucket << u64(shift))
-        dealt_items[to] = items[at]
+        dealt_keys[to] = (users[at] - (bucket << u64(shift))) << u64(item_bits) | items[at]
         dealt_values[to] = values[at]
         if len(times):
             dealt_times[to] = times[at]
@@ -144,44 +143,62 @@ def _merge(
 
 
 class _Buckets:
-    def __init__(self, count: int, user_count: int, item_count: int, has_times: bool) -> None:
+    """A key is a user's place in the bucket, and below it an item.
+
+    Keys and values are as narrow as they can be, since the source is still in memory.
+    """
+
+    def __init__(self, pieces: list[Piece], count: int, user_count: int, item_count: int) -> None:
         wanted = min(max(count // BUCKET_RATINGS, 1), MOST_BUCKETS)
         self.shift = min((user_count // wanted).bit_length(), 16)
         self.count = (user_count >> self.shift) + 1
         self.item_bits = max(item_count - 1, 1).bit_length()
+        has_times = any(piece.times is not None for piece in pieces)
+        has_short_keys = self.shift + self.item_bits <= 32
+        has_bytes = all(piece.values is None or piece.values.dtype == np.uint8 for piece in pieces)
+        require_memory(
+            count * (8 + 8 * has_times + (0 if has_short_keys else 8) + has_bytes)
+            + 16 * user_count,
+            f"Sorting {count:,} ratings",
+            "Use a machine with more memory, or several ranks on several machines.",
+        )
         self.user_counts = np.zeros(user_count, np.int64)
-        self.users = np.empty(count, np.uint16)
         self.items = np.empty(count, np.uint32)
         self.values = np.empty(count, np.float32)
         self.times = np.empty(count if has_times else 0, np.float64)
+        self._keys = self.items if has_short_keys else np.empty(count, np.uint64)
+        self._dealt_values = np.empty(count, np.uint8) if has_bytes else self.values
         self.repeats: dict[int, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
 
     def deal(self, piece: Piece, heads: np.ndarray) -> None:
         users, items = frozen(piece.user_rows(), np.uint32), frozen(piece.item_rows(), np.uint32)
-        values = np.ones(len(users), np.float32) if piece.values is None else piece.values
+        values = np.ones(len(users), np.uint8) if piece.values is None else piece.values
+        values = frozen(values, self._dealt_values.dtype)
         times = frozen(_NO_TIMES if piece.times is None else piece.times, np.float64)
-        dealt = self.users, self.items, self.values, self.times
-        _deal(users, items, frozen(values, np.float32), times, self.shift, heads, *dealt)
+        dealt = self._keys, self._dealt_values, self.times
+        _deal(users, items, values, times, self.shift, self.item_bits, heads, *dealt)
 
     def sort(self, bucket: int, run: slice, rule: int, pairs: np.ndarray) -> int:
         counts = self.user_counts[bucket << self.shift : (bucket + 1) << self.shift]
-        kept = self.items[run], self.values[run], self.times[run]
-        items, values, times = (frozen(array.copy()) for array in kept)
+        keys, kept = self._keys[run], (self.items[run], self.values[run], self.times[run])
+        users = frozen(keys >> self.item_bits, np.uint32)
+        items = frozen(keys & (2**self.item_bits - 1), np.uint32)
+        values, times = frozen(self._dealt_values[run].astype(np.float32)), frozen(kept[2].copy())
         passes = -(-self.item_bits // DIGIT_BITS)
         bits = -(-self.item_bits // passes)
         digits = [(items, shift, 2**bits - 1, 2**bits) for shift in range(0, self.item_bits, bits)]
-        digits.append((frozen(self.users[run], np.uint32), 0, 2**16 - 1, len(counts)))
+        digits.append((users, 0, 2**16 - 1, len(counts)))
         order: np.ndarray = np.arange(len(items), dtype="u4" if len(items) < 2**32 else "u8")
         spare = np.empty_like(order)
-        for keys, shift, mask, bins in digits:
+        for column, shift, mask, bins in digits:
             heads = np.zeros(bins, np.int64)
-            _count(keys, shift, mask, heads)
-            _order_by_digit(keys, shift, mask, heads, order, spare)
+            _count(column, shift, mask, heads)
+            _order_by_digit(column, shift, mask, heads, order, spare)
             order, spare = spare, order
         counts[:] = heads
         size = int(_merge(order, items, values, times, rule, counts, *kept, pairs))
         if len(times) > size:
-            is_again = (np.diff(items[order]) == 0) & (np.diff(self.users[run][order]) == 0)
+            is_again = (np.diff(items[order]) == 0) & (np.diff(users[order]) == 0)
             is_first = np.append(True, ~is_again)
             repeats = ~is_first | np.append(is_again, False)
             rows = order[repeats]
@@ -212,12 +229,7 @@ def sort_triples(
 ) -> Sorted:
     """`pieces` hold `count` triples in input order. The list is emptied, to free them early."""
     has_times = any(piece.times is not None for piece in pieces)
-    require_memory(
-        count * (18 if has_times else 10) + 16 * user_count,
-        f"Sorting {count:,} ratings",
-        "Use a machine with more memory, or several ranks on several machines.",
-    )
-    buckets = _Buckets(count, user_count, item_count, has_times)
+    buckets = _Buckets(pieces, count, user_count, item_count)
 
     # A task takes neighbouring pieces, so that it writes long runs into each bucket.
     size = len(pieces) // max(8 * threads, count >> 22) + 1

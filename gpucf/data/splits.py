@@ -90,22 +90,63 @@ def held_out_mask(
     return mask_between(ratings, 0.0, test_size, seed, threads)
 
 
-def per_user_mask(ratings: HasPairs, test_size: float, seed: int) -> np.ndarray:
+def per_user_mask(ratings: HasPairs, test_size: float, seed: int, threads: int) -> np.ndarray:
     """`test_size` of each user's ratings, rounded at random, and never all of them."""
-    matrix = ratings.matrix
-    users, items = ratings.users.hashes(), ratings.items.hashes()
-    counts = np.diff(matrix.offsets)
+    matrix, users = ratings.matrix, ratings.users.hashes()
+    offsets, columns = frozen(matrix.offsets), frozen(matrix.columns)
+    counts = np.diff(offsets)
     rounding = pair_fractions(users, np.zeros(1, np.uint64), seed)
     quotas = np.minimum((counts * test_size + rounding).astype(np.int64), counts - 1)
+    keys, hashes = _user_keys(users, seed), ratings.items.hashes()
     mask = np.empty(len(matrix), bool)
-    for first, last in _user_runs(matrix):
-        start, stop = matrix.offsets[first], matrix.offsets[last]
-        rows = np.repeat(np.arange(first, last), counts[first:last])
-        fractions = pair_fractions(users[rows], items[matrix.columns[start:stop]], seed)
-        places = np.arange(start, stop) - matrix.offsets[rows]
-        order = np.argsort((rows - first) << 32 | (fractions * 2**32).astype(np.int64), stable=True)
-        mask[start:stop][order] = places < quotas[rows]
+
+    def mark(run: tuple[int, int]) -> None:
+        first, last = run
+        room = np.empty(counts[first:last].max(initial=0), np.uint32)
+        own = offsets[first : last + 1], columns, keys[first:], hashes, quotas[first:]
+        _mark_least(*own, room, mask)
+
+    run_tasks(mark, _user_runs(matrix), threads)
     return mask
+
+
+@kernel
+def _mark_least(
+    offsets: np.ndarray,
+    columns: np.ndarray,
+    user_keys: np.ndarray,
+    item_hashes: np.ndarray,
+    quotas: np.ndarray,
+    ranks: np.ndarray,
+    mask: np.ndarray,
+) -> None:
+    """Flag each user's `quotas` of least fraction. Of equal ones, the earlier come first."""
+    for user in range(len(offsets) - 1):
+        start, count, quota = (
+            u64(offsets[user]),
+            u64(offsets[user + 1] - offsets[user]),
+            quotas[user],
+        )
+        for at in range(count):
+            ranks[at] = mix(user_keys[user] + item_hashes[columns[start + at]]) >> u64(32)
+        # Ranks are uniform, so a limit with the right number below it takes few guesses.
+        low, high, below_low, below_high = 0, 2**32, 0, int(np.int64(count))
+        while below_low < quota < below_high and high - low > 1:
+            share = (quota - below_low + 0.5) / (below_high - below_low + 1)
+            limit = min(max(low + int(share * (high - low)), low + 1), high - 1)
+            below = np.uint32(0)
+            for at in range(count):
+                below = np.uint32(below + (ranks[at] < np.uint32(limit)))
+            if below <= quota:
+                low, below_low = limit, int(np.int64(below))
+            else:
+                high, below_high = limit, int(np.int64(below))
+        ties = quota - below_low
+        for at in range(count):
+            mask[start + at] = ranks[at] < low
+        for at in range(count if ties > 0 else u64(0)):
+            if ranks[at] == low and ties > 0:
+                mask[start + at], ties = True, ties - 1
 
 
 @kernel

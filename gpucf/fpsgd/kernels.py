@@ -109,7 +109,7 @@ class FactorKernels(Protocol):
     width: int  # the factors, padded
 
     def blocked_bytes(self, ratings: int, users: int) -> int:
-        """The most device memory that `block` takes."""
+        """The device memory that `block` takes."""
 
     def block(
         self,

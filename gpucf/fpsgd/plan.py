@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -14,18 +13,16 @@ from gpucf.evaluation.evaluator import Evaluator
 from gpucf.fpsgd.options import FPSGDOptions
 from gpucf.fpsgd.parameters import Factors, FPSGDParameters
 from gpucf.fpsgd.prior_map import PriorMap
-from gpucf.fpsgd.priors import row_features
+from gpucf.fpsgd.priors import Choices
 from gpucf.fpsgd.settings import Pace, Settings, loss_for, settle
 from gpucf.fpsgd.trainer import FactorTrainer
 from gpucf.fpsgd.warm_start import inherit, warm_settings
-from gpucf.trained.parameters import ChoiceParameters
 from gpucf.trained.profile import SIDES
 from gpucf.training.driver import Outcome, Phase, diverged
 from gpucf.training.job import Fitted, Job
 
 log = logging.getLogger("gpucf")
 MOST_HALVINGS = 6
-Choices = ChoiceParameters[Any] | None
 
 
 def fit_fpsgd(options: FPSGDOptions, job: Job, plan_choices: Callable[[Job], Choices]) -> Fitted:
@@ -64,10 +61,7 @@ def fit_fpsgd(options: FPSGDOptions, job: Job, plan_choices: Callable[[Job], Cho
 
 
 def _prepare(job: Job, settings: Settings, choices: Choices, test: Evaluator | None) -> Phase:
-    features, target = None, settings.loss.target
-    if choices or job.features or settings.carries_mean:  # the constant feature gives the mean
-        features = [row_features(job, side, choices) for side in SIDES]
-    trainer = FactorTrainer(job, settings, features)
+    trainer, target = FactorTrainer(job, settings, choices), settings.loss.target
     if job.warm_start:
         inherit(trainer)
     if target.is_ranking:

@@ -8,7 +8,7 @@ all, a prior strong enough to keep the noise out would also shrink the clearest 
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,18 +28,19 @@ TYPICAL_ROWS = 1024
 FEW_ROWS = 1 << 16  # with more and no features, a pass over the rows costs more than it gains
 HALF_STIFF = 0.2  # the mean square of a direction whose stiffness is a half
 LEAST_EASED = 0.03  # of the stiffness; less is not worth a product
+Choices = ChoiceParameters[Any] | None
 
 
 class RowFeatures(NamedTuple):
-    """One side's, by matrix row."""
+    """One side's, by position."""
 
     table: np.ndarray  # on the device, as `feature_table` makes it
     gains: np.ndarray  # as in `PriorMap`
     tags: RatingMatrix | None  # on the host: from the user's own table
 
 
-def row_features(job: Job, side: Side, choices: ChoiceParameters | None) -> RowFeatures:
-    """Collective."""
+def _row_features(job: Job, side: Side, order: np.ndarray, choices: Choices) -> RowFeatures:
+    """Collective. Of the matrix rows in `order`."""
     backend, counts = job.backend, job.data.counts(side)
     sums, gains = backend.zeros((len(counts), 0)), np.zeros(0, np.float32)
     if choices:
@@ -49,12 +50,18 @@ def row_features(job: Job, side: Side, choices: ChoiceParameters | None) -> RowF
             squares = job.comm.allreduce(squares).wait()
         gains = ((squares + 1e-3 * squares.max() + 1e-20) ** -0.5).astype(np.float32)
         multiply = backend.sparse_product if side == "user" else backend.transposed_product
-        sums = multiply(job.data.matrix, backend.to_device(vectors * gains), False)
+        sums = multiply(job.data.matrix, backend.to_device(vectors), False)
         if side == "item":
             sums = job.comm.allreduce(sums).wait()
-    table = feature_table(sums, backend.to_device(counts.astype(np.float32)), backend.xp)
+    table = backend.xp.empty((len(order), len(gains) + 2), np.float32)
+    rows, sizes, scales = map(backend.to_device, (order, counts[order].astype(np.float32), gains))
+
+    def fill(run: slice) -> None:
+        table[run] = feature_table(sums.take(rows[run], axis=0) * scales, sizes[run], backend.xp)
+
+    backend.in_pieces(fill, len(order))
     tags = job.features[side].of_ids(job.data.ids(side)) if side in job.features else None
-    return RowFeatures(table, gains, tags)
+    return RowFeatures(table, gains, None if tags is None else tags.take(order))
 
 
 class Easing(NamedTuple):
@@ -83,14 +90,20 @@ class Priors:
         job: Job,
         settings: Settings,
         orders: tuple[np.ndarray, np.ndarray],
-        features: list[RowFeatures] | None,
+        choices: Choices,
     ) -> "Priors | None":
         """None where the kernel's own decay toward 0 must do."""
         rows = job.total(len(job.data.user_counts))[0] + len(job.data.item_counts)
-        if not (settings.base.prior and (features or rows <= FEW_ROWS)) or settings.rule.is_ranking:
+        has_features = choices or job.features or settings.carries_mean  # a constant gives the mean
+        if settings.rule.is_ranking or not settings.base.prior:
             return None
-        sides = zip(SIDES, orders, features or (None, None), strict=True)
-        return cls(settings, [SidePrior(job, settings.loss.ridge, *side) for side in sides])
+        if rows > FEW_ROWS and not has_features:
+            return None
+        sides = []
+        for side, order in zip(SIDES, orders, strict=True):
+            features = _row_features(job, side, order, choices) if has_features else None
+            sides.append(SidePrior(job, settings.loss.ridge, side, order, features))
+        return cls(settings, sides)
 
     def pull(self, rows: list[Embeddings], step_sizes: StepSizes) -> StepSizes:
         """Make an epoch's decay of the rows, and return what is left to the kernel."""
@@ -167,14 +180,12 @@ class SidePrior:
         self._shares, self._share = self._upload(shares[:, None]), job.total(shares.sum())[0] or 1
         self.features, self._tags = features, None
         if features:
-            self._table = features.table.take(backend.to_device(order), axis=0)
-            self.features = features._replace(table=self._table)
+            self._table = features.table
             self._regressed = min(len(order), REGRESSED_ROWS // job.comm.size)
             self._gram = self._with_features(self._table)
             if features.tags is not None:
                 weights = (counts > 0).astype(np.float32)
-                table = features.tags.take(order)
-                self._tags = SparseRidge(backend, job.comm, table, weights, TAG_RIDGE)
+                self._tags = SparseRidge(backend, job.comm, features.tags, weights, TAG_RIDGE)
 
     def moments(self, rows: Embeddings) -> Moments:
         typical = rows.factors.take(self._typical, axis=0)

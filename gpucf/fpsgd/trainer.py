@@ -25,7 +25,7 @@ from gpucf.fpsgd.kernels import (
     UpdateRule,
 )
 from gpucf.fpsgd.parameters import Factors
-from gpucf.fpsgd.priors import Priors, RowFeatures
+from gpucf.fpsgd.priors import Choices, Priors
 from gpucf.fpsgd.ring import parts_per_rank, ring_steps
 from gpucf.fpsgd.settings import Pace, Settings, noise_share
 from gpucf.fpsgd.steering import Slice, Steering
@@ -50,8 +50,8 @@ def make_kernels(backend: Backend, rule: UpdateRule) -> FactorKernels:
 
 
 class FactorTrainer:
-    def __init__(self, job: Job, settings: Settings, features: list[RowFeatures] | None) -> None:
-        """Collective. `features` are the users' and the items'."""
+    def __init__(self, job: Job, settings: Settings, choices: Choices = None) -> None:
+        """Collective. The rows' priors are made from `choices`."""
         self.job, self.settings, self._pace = job, settings, settings.first
         # A steered penalty, or a noisy ranking, scores best only once the rate is low.
         is_plain = not (settings.steers_level or settings.rule.is_ranking)
@@ -65,15 +65,16 @@ class FactorTrainer:
         self._user_positions = job.backend.to_device(inverse_permutation(self._user_order))
         self._arrange(0, aside)
         self._steering = Steering.of(job, settings, aside)
+        self._bias_shifts = aside.bias_shifts(job) if aside and settings.biases else None
+        del aside  # a flag for each rating
+        orders = self._user_order, self._layout.item_order[self._own_items]
+        self._priors = Priors.of(job, settings, orders, choices)
         user_key, item_key = job.random(START).integers(2**63, size=2, dtype=np.uint64)
         users = mix(data.users.hashes() ^ user_key), data.user_counts, data.baseline.users
         items = mix(data.items.hashes() ^ item_key), data.item_counts, data.baseline.items
         self.users = self._start(1, *(array[self._user_order] for array in users))
         self.items = self._start(-1, *(array[self._layout.item_order] for array in items))
         self._items_are_current = True
-        self._bias_shifts = aside.bias_shifts(job) if aside and settings.biases else None
-        orders = self._user_order, self._layout.item_order[self._own_items]
-        self._priors = Priors.of(job, settings, orders, features)
 
     def _arrange(self, shuffle: int, aside: Slice | None = None) -> None:
         """Shuffle and block. Ids often come sorted by age, which would make stripes unalike."""
@@ -167,7 +168,9 @@ class FactorTrainer:
             self._pace = self._steering.next_pace(
                 pace, epoch, self._scores_and_products, is_eased=bool(self._priors)
             )
-        return step._replace(converged=epoch >= self._pace.epochs)
+        if is_last := epoch >= self._pace.epochs:
+            self._blocks = []  # to make room for the copy of the factors
+        return step._replace(converged=is_last)
 
     def _shift_biases(self, sign: int) -> None:
         """Take the slice out of the biases, or put it back. SGD is slow at both for rare ids."""

@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 
 from gpucf import Ratings, resources
-from gpucf.data import splits
+from gpucf.data import sorting, splits
 from gpucf.data.columns import as_times
 from gpucf.errors import DataError, OptionError, TooLargeError
 from tests.data.helpers import ROWS, last_wins, random_triples, triples
@@ -176,3 +176,28 @@ def test_impossible_splits(ratings):
     with pytest.raises(DataError, match="booleans"):
         ratings.select([0, 1])
     assert len(ratings.select(np.zeros(len(ratings), bool))) == 0
+
+
+@pytest.mark.parametrize("share", [0.01, 0.3, 0.99])
+def test_a_split_by_user_takes_the_pairs_of_least_fraction(share):
+    random = np.random.default_rng(0)
+    users = (random.pareto(0.7, 20_000) % 500).astype(int)
+    ratings = Ratings.from_arrays(users, random.integers(0, 5000, len(users)))
+    mask, rows = splits.per_user_mask(ratings, share, 7, 2), ratings.user_rows()
+    hashes = ratings.users.hashes()[rows], ratings.items.hashes()[ratings.matrix.columns]
+    fractions = splits.pair_fractions(*hashes, 7)
+    for user in range(len(ratings.users)):
+        own, held = fractions[rows == user], mask[rows == user]
+        assert abs(held.sum() - min(share * len(own), len(own) - 1)) < 1
+        assert own[held].max(initial=0) < own[~held].min()
+
+
+def test_keys_of_over_32_bits_are_sorted_too():
+    random = np.random.default_rng(0)
+    users, items = random.permutation(140_000), random.permutation(140_000)
+    values = random.integers(1, 6, len(users))
+    packed = sorting.Piece(lambda: users, lambda: items, values.astype(np.uint8), None)
+    matrix = sorting.sort_triples([packed], len(users), len(users), len(items), "latest", 2).matrix
+    order = users.argsort()
+    assert np.array_equal(matrix.columns, items[order])
+    assert np.array_equal(matrix.values, values[order])

@@ -53,12 +53,13 @@ def test_threads_give_the_bits_of_the_serial_order():
     np.testing.assert_equal((problem.train(PACE), problem.found), threaded)
 
 
-def test_the_grid_holds_every_rating_also_where_a_stripe_would_outgrow_its_16_bits():
+@pytest.mark.parametrize("levels", [256, 257])
+def test_the_grid_holds_every_rating_also_where_a_stripe_would_outgrow_its_16_bits(levels):
     random = np.random.default_rng(0)
     size = 10 * STRIPE_ROWS
     busy = random.integers(0, 50, 6000) * size + random.integers(0, 400, 6000)
     users, items = np.divmod(np.unique(np.append(random.integers(0, size**2, 300), busy)), size)
-    values = np.arange(len(users), dtype=np.float32)
+    values = np.arange(len(users), dtype=np.float32) % levels / 2
     offsets = offsets_of(np.bincount(users, minlength=size))
     order = np.arange(size, dtype=np.uint32)
     layout = Layout(order, order, np.bincount(items, minlength=size), np.array([0, size]))
@@ -66,7 +67,10 @@ def test_the_grid_holds_every_rating_also_where_a_stripe_would_outgrow_its_16_bi
         RatingMatrix(offsets, items.astype(np.uint32), values, size), layout, 0.0, 1.0, 2, 2
     )
 
-    records = grid.records.view([("user", "u2"), ("item", "u2"), ("value", "f4")])
+    pairs, stored, origin, gain = grid.records
+    records = np.rec.fromarrays(
+        [*pairs.reshape(-1, 2)[: len(stored)].T, (stored - origin) * gain], names="user,item,value"
+    )
     found = []
     for row, column in np.ndindex(len(grid.user_starts) - 1, len(grid.item_starts) - 1):
         start, end = grid.block_starts[row, column : column + 2]

@@ -1,7 +1,6 @@
 """S3 and Google Cloud Storage servers on the loopback address. Nothing else is reached."""
 
 import logging
-import os
 import subprocess
 import sys
 import threading
@@ -13,8 +12,7 @@ import pytest
 from pyarrow import fs
 
 from gpucf.io.stores import buckets
-
-KEY, SECRET = "AKIATESTONLYKEY", "test-only/secret"
+from tests.conftest import KEY
 
 
 @dataclass
@@ -52,25 +50,6 @@ def s3_server():
     threading.Thread(target=server.serve_forever, daemon=True).start()
     yield f"http://127.0.0.1:{server.port}", traffic
     server.shutdown()
-
-
-@pytest.fixture(autouse=True)
-def only_loopback(monkeypatch):
-    for name in os.environ:
-        if name.startswith(("AWS_", "GOOGLE_")) or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-    for name, value in {
-        "AWS_ACCESS_KEY_ID": KEY,
-        "AWS_SECRET_ACCESS_KEY": SECRET,
-        "AWS_REGION": "us-east-1",
-        "AWS_ENDPOINT_URL": "http://127.0.0.1:1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "AWS_CONFIG_FILE": os.devnull,
-        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-        "CLOUD_STORAGE_EMULATOR_ENDPOINT": "http://127.0.0.1:1",
-        "GCE_METADATA_ROOT": "127.0.0.1:1",
-    }.items():
-        monkeypatch.setenv(name, value)
 
 
 @dataclass

@@ -18,8 +18,8 @@ from gpucf.io.locations import located
 from gpucf.io.outputs import replacing
 from gpucf.io.stores import leases, upload
 from gpucf.options.reading import ReadOptions
+from tests.conftest import KEY, SECRET
 from tests.data.helpers import triples
-from tests.stores.conftest import KEY, SECRET
 from tests.trained_models import trained
 
 ROWS = [

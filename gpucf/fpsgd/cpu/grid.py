@@ -2,19 +2,31 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
+from gpucf.data.arrays import frozen
 from gpucf.data.matrix import RatingMatrix, balanced_cuts, offsets_of
 from gpucf.fpsgd.kernels import LEAST_RANKING_STRIPE, Layout
 from gpucf.jit.compiler import kernel
 from gpucf.jit.vectors import prefetch
-from gpucf.threads import run_tasks
+from gpucf.resources import require_memory
+from gpucf.threads import run_slices, run_tasks
 
 STRIPE_ROWS = 1 << 16  # a rating names its rows in 16 bits each, counted from the stripe's start
 STRIPES_PER_THREAD = 4  # enough that a worker seldom waits for a stripe
 GROUP = 4  # ratings of one user that share a load and a store of the user's row
 LOOKAHEAD = 16  # the kernel prefetches the rows of the record this far ahead
+
+
+class Records(NamedTuple):
+    """Record n has the value (values[n] - origin) * gain."""
+
+    rows: np.ndarray  # uint16: its user at 2n, and its item at 2n + 1
+    values: np.ndarray  # uint8 if all ratings are whole numbers of halves that fit, else float32
+    origin: np.float32
+    gain: np.float32
 
 
 @dataclass(frozen=True)
@@ -24,7 +36,7 @@ class Grid:
     part_stripes: list[range]  # the item stripes of each part
     block_starts: np.ndarray  # int64 [user stripes, item stripes + 1]: indices into `records`
     single_starts: np.ndarray  # likewise: a block has its groups first, then what is left over
-    records: np.ndarray  # uint64 [ratings]: uint16 user, uint16 item, float32 value
+    records: Records
     pool: np.ndarray  # uint16: each stripe's items, as often as they should be drawn as negatives
     pool_starts: np.ndarray  # int64 [item stripes + 1]
 
@@ -75,7 +87,10 @@ def cut_grid(
     weights = np.zeros_like(in_stripe) if layout.draw_weights is None else layout.draw_weights
     pool = np.repeat(in_stripe.astype(np.uint16), weights), offsets_of(weights)[item_starts]
 
-    records = np.zeros(len(matrix) + LOOKAHEAD + GROUP, np.uint64)
+    values, steps = _room_for_values(matrix.values, threads)
+    pairs = np.zeros(len(matrix) + LOOKAHEAD + GROUP, np.uint32)
+    units = np.float32(steps * shift), np.float32(1 / (steps * scale))
+    records = Records(pairs.view(np.uint16), values, *units)
     block_starts, single_starts = np.zeros((2, len(user_starts) - 1, len(item_starts)), np.int64)
 
     skipped = np.zeros(0, bool) if skipped is None else skipped
@@ -90,11 +105,29 @@ def cut_grid(
         starts[0] = user_offsets[user_starts[stripe]]
         fronts[:] = block_starts[stripe] = np.cumsum(starts)
         backs[:-1] = fronts[1:]
-        _fill_blocks(*source, matrix.values, fronts, backs, marks, records, shift, 1 / scale)
+        _fill_blocks(*source, matrix.values, fronts, backs, marks, pairs, values, np.float32(steps))
         single_starts[stripe] = fronts
 
     run_tasks(fill, range(len(block_starts)), threads)
     return Grid(user_starts, item_starts, part_stripes, block_starts, single_starts, records, *pool)
+
+
+def _room_for_values(values: np.ndarray, threads: int) -> tuple[np.ndarray, int]:
+    """An array for them, and what they are multiplied by there. Stars take a byte each."""
+    if all(run_slices(lambda run: _are_halves(frozen(values[run])), len(values), threads)):
+        return np.zeros(len(values), np.uint8), 2
+    require_memory(8 * len(values), f"Training on {len(values):,} ratings", "Use more ranks.")
+    return np.zeros(len(values), np.float32), 1
+
+
+@kernel
+def _are_halves(values: np.ndarray) -> bool:
+    """Whether twice each value is a uint8."""
+    misses = 0
+    for at in range(len(values)):
+        twice = values[at] + values[at]
+        misses += (twice != np.floor(twice)) | (twice < 0) | (twice > 255)
+    return misses == 0
 
 
 @kernel
@@ -126,9 +159,9 @@ def _fill_blocks(
     fronts: np.ndarray,
     backs: np.ndarray,
     marks: np.ndarray,
-    records: np.ndarray,
-    shift: float,
-    inverse_scale: float,
+    pairs: np.ndarray,
+    stored: np.ndarray,
+    steps: np.float32,
 ) -> None:
     """Stack each rating at the back of its block; a user's GROUP of them moves to the front.
 
@@ -144,12 +177,13 @@ def _fill_blocks(
                 continue
             place = places[columns[entry]]
             block = np.uint32(place >> 16)
-            value = np.float32((values[entry] - shift) * inverse_scale).view(np.uint32)
             back, mark = backs[block] - 1, max(marks[block], user * GROUP) + 1
-            records[np.uint64(back)] = np.int64(value) << 32 | (place & 0xFFFF) << 16 | user
+            pairs[np.uint64(back)] = (place & 0xFFFF) << 16 | user
+            stored[np.uint64(back)] = values[entry] * steps
             if mark == (user + 1) * GROUP:
                 front = fronts[block]
                 for member in range(GROUP):
-                    records[np.uint64(front + member)] = records[np.uint64(back + member)]
+                    pairs[np.uint64(front + member)] = pairs[np.uint64(back + member)]
+                    stored[np.uint64(front + member)] = stored[np.uint64(back + member)]
                 fronts[block], back, mark = front + GROUP, back + GROUP, 0
             backs[block], marks[block] = back, mark

@@ -9,7 +9,7 @@ from gpucf.device.cpu.backend import CpuBackend
 from gpucf.device.cpu.products import pair_products
 from gpucf.fpsgd.cpu import scheduler
 from gpucf.fpsgd.cpu.grid import Grid, cut_grid
-from gpucf.fpsgd.cpu.sgd import Records, flat_rows, rates_of, sgd_worker, workspace
+from gpucf.fpsgd.cpu.sgd import flat_rows, rates_of, sgd_worker, workspace
 from gpucf.fpsgd.kernels import BIAS, Embeddings, Layout, StepSizes, UpdateRule
 from gpucf.jit.compiler import kernel
 from gpucf.jit.hashing import draw
@@ -40,10 +40,18 @@ class CpuBlockedRatings:
         grid, rule = self.grid, self.rule
         work = sgd_worker(users.factors.shape[1], rule.loss, rule.l1 > 0, rule.non_negative)
         bounds = grid.user_starts, grid.item_starts, grid.block_starts, grid.single_starts
-        records = Records(grid.records.view(np.uint16), grid.records.view(np.float32))
         rows, rates = flat_rows(users, items), rates_of(step_sizes, rule.l1)
         losses = np.zeros(grid.block_starts.shape)  # per block, so that the sum has one order
-        shared = *bounds, grid.pool, grid.pool_starts, records, rows, rates, step_sizes.key, losses
+        shared = (
+            *bounds,
+            grid.pool,
+            grid.pool_starts,
+            grid.records,
+            rows,
+            rates,
+            step_sizes.key,
+            losses,
+        )
         run_tasks(
             lambda _: work(schedule, *shared, *workspace()),
             range(self.threads),
@@ -59,7 +67,7 @@ class CpuFactorKernels:
         self.width = padded(rule.factors, backend.layout_lanes)
 
     def blocked_bytes(self, ratings: int, users: int) -> int:
-        return 8 * ratings + 24 * users
+        return 5 * ratings + 24 * users  # `cut_grid` asks for more if the values need it
 
     def block(
         self,

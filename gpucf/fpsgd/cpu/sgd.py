@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
-from gpucf.fpsgd.cpu.grid import GROUP, LOOKAHEAD
+from gpucf.fpsgd.cpu.grid import GROUP, LOOKAHEAD, Records
 from gpucf.fpsgd.cpu.scheduler import NO_BLOCK, Schedule, finish, take
 from gpucf.fpsgd.cpu.slopes import ONE, SLOPES, ZERO, softmax
 from gpucf.fpsgd.kernels import BIAS, NEGATIVES, RANKING_LOSS, SHARE, Decay, Embeddings, StepSizes
@@ -37,13 +37,6 @@ class Rates(NamedTuple):
     intercept: Any
     threshold: Any  # rate * l1
     batch: int
-
-
-class Records(NamedTuple):
-    """Two views of `Grid.records`."""
-
-    rows: np.ndarray  # uint16: record n has its user at 4n and its item at 4n + 1
-    values: np.ndarray  # float32: and its value at 2n + 1
 
 
 class FlatRows(NamedTuple):
@@ -75,7 +68,7 @@ def flat_rows(users: Embeddings, items: Embeddings) -> FlatRows:
 def workspace() -> tuple[np.ndarray, np.ndarray]:
     """A worker's `scratch` and `drawn`, long enough to keep other workers' cache lines away."""
     drawn_records = DRAWN_CLICKS * (1 + NEGATIVES) + LOOKAHEAD + GROUP
-    return np.zeros(256, np.float32), np.zeros(4 * drawn_records, np.uint16)
+    return np.zeros(256, np.float32), np.zeros(2 * drawn_records, np.uint16)
 
 
 @helper
@@ -125,10 +118,10 @@ def _pick_rivals(drawn: np.ndarray, first: int, last: int, scratch: np.ndarray) 
     """Turn each group's scores into two slopes, and move its rival up beside the clicked item."""
     product = 1.0  # so that one logarithm serves the whole batch
     for n in range(first, last, 1 + NEGATIVES):
-        chance = np.float32(drawn[uint64(4 * n + 2)]) * np.float32(2**-16)
+        chance = np.float32(drawn[uint64(2 * (n + 1))]) * np.float32(2**-16)
         slope, rival, odds = softmax(scratch, n - first, chance)
         scratch[uint64(n - first)], scratch[uint64(n - first + 1)] = slope, -slope
-        drawn[uint64(4 * (n + 1) + 1)] = drawn[uint64(4 * (n + rival) + 1)]
+        drawn[uint64(2 * (n + 1) + 1)] = drawn[uint64(2 * (n + rival) + 1)]
         product *= odds
     return np.float32(np.log(product))
 
@@ -149,8 +142,8 @@ def walker(width: int, group: int, loss: str, *constraints: bool) -> Callable[..
         for first in range(start, end, rates.batch):
             last, batch_total = min(first + rates.batch, end), ZERO
             for n in range(first, last, group):
-                user = np.int64(records.rows[uint64(4 * n)])
-                items = several(records.rows, 4 * n + 1, 4, group)
+                user = np.int64(records.rows[uint64(2 * n)])
+                items = several(records.rows, 2 * n + 1, 2, group)
                 scores = dots(p, user, q, items, width)
                 scores = scores + (rates.intercept + user_terms[uint64(2 * user + BIAS)])
                 slot = n - first
@@ -159,21 +152,22 @@ def walker(width: int, group: int, loss: str, *constraints: bool) -> Callable[..
                     if ranking:
                         scratch[uint64(slot + member)] = score
                     else:
-                        value = records.values[uint64(2 * (n + member) + 1)]
+                        stored = np.float32(records.values[uint64(n + member)])
+                        value = (stored - records.origin) * records.gain
                         scratch[uint64(slot + member)], cost = loss_of(score, value)
                         batch_total += cost
             if ranking:
                 batch_total = loss_of(records.rows, first, last, scratch)
             total += float(batch_total)
             for n in range(first, last, group):
-                user = np.int64(records.rows[uint64(4 * (n + LOOKAHEAD))])
+                user = np.int64(records.rows[uint64(2 * (n + LOOKAHEAD))])
                 prefetch(p, user * width, width)
                 prefetch(user_terms, 2 * user, 1)
-                for item in several(records.rows, 4 * (n + LOOKAHEAD) + 1, 4, group):
+                for item in several(records.rows, 2 * (n + LOOKAHEAD) + 1, 2, group):
                     prefetch(q, item * width, width)
                     prefetch(item_terms, 2 * item, 1)
-                user = np.int64(records.rows[uint64(4 * n)])
-                items = several(records.rows, 4 * n + 1, 4, updated)
+                user = np.int64(records.rows[uint64(2 * n)])
+                items = several(records.rows, 2 * n + 1, 2, updated)
                 update(rows, user, items, load(scratch, n - first, updated), rates, scratch)
         return total
 
@@ -186,16 +180,16 @@ def _draw_negatives(
 ) -> None:
     """Write each record to `drawn` as a group: the clicked item, then its negatives.
 
-    Only the first names the user. In place of a value, it has 16 random bits to pick the rival.
+    Only the first names the user. In that place, the second has 16 random bits to pick the rival.
     """
     for n in range(start, end):
-        place = 4 * (1 + NEGATIVES) * (n - start)
-        drawn[uint64(place)] = records.rows[uint64(4 * n)]
-        drawn[uint64(place + 1)] = records.rows[uint64(4 * n + 1)]
+        place = 2 * (1 + NEGATIVES) * (n - start)
+        drawn[uint64(place)] = records.rows[uint64(2 * n)]
+        drawn[uint64(place + 1)] = records.rows[uint64(2 * n + 1)]
         first, second = draw(key, 2 * n), draw(key, 2 * n + 1)
         words = first, first << uint64(32), second
         for member in range(NEGATIVES):
-            drawn[uint64(place + 4 * member + 5)] = pool[uint64(below(words[member], len(pool)))]
+            drawn[uint64(place + 2 * member + 3)] = pool[uint64(below(words[member], len(pool)))]
         drawn[uint64(place + 2)] = second & uint64(0xFFFF)
 
 
@@ -238,7 +232,7 @@ def sgd_worker(width: int, loss: str, has_l1: bool, non_negative: bool) -> Any:
             total = 0.0
             if ranking:
                 stripe_pool = pool[pool_starts[stripe] : pool_starts[stripe + 1]]
-                groups = Records(drawn, records.values)
+                groups = Records(drawn, records.values, records.origin, records.gain)
                 for first in range(start, end, DRAWN_CLICKS):
                     last = min(first + DRAWN_CLICKS, end)
                     _draw_negatives(records, first, last, stripe_pool, key, drawn)

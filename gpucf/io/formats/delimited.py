@@ -11,6 +11,7 @@ from pyarrow import csv
 from gpucf.data.arrays import Text, one_chunk
 from gpucf.data.roles.cells import MISSING, shown
 from gpucf.io.formats.parser import BlockParser, Line, NotClean
+from gpucf.io.formats.plain_fields import PlainFields
 from gpucf.io.formats.tasks import Tally
 from gpucf.io.records import OFTEN_UNQUOTED, UNIT, UNPAIRED, delimiter_of, first_cells, records
 from gpucf.wording import counted
@@ -33,11 +34,30 @@ class DelimitedParser(BlockParser):
         if layout.separator == " " and b"\t" in data:
             data = data.replace(b"\t", b" ")
         try:
-            table = self._table(data, len(first), quoted, pa.float32())
+            table = None if quoted else self._plain_table(data, len(first))
+            table = table or self._table(data, len(first), quoted, pa.float32())
         except pa.ArrowInvalid:
             data = _single_spaced(data) if layout.separator == " " and not quoted else data
             table = self._table(data, len(first), quoted, pa.string())
         return table, any(first[layout.width :])
+
+    def _plain_table(self, data: bytes, width: int) -> dict[int, Any] | None:
+        if not (fields := PlainFields.of(data, delimiter_of(self._layout.separator), width)):
+            return None
+        table, value = {}, self._roles.value
+        if value is not None and not self._has_events:
+            table[value] = fields.decimals(value, self._point)
+            if table[value] is None:
+                return None
+        for at in self._roles.to_read():
+            if at < width and at not in table:
+                is_text = at in (value, self._roles.clock)
+                table[at] = fields.text(at) if is_text else fields.integers_or_text(at)
+        return table
+
+    @property
+    def _point(self) -> str:
+        return "," if self._layout.decimal == "comma" else "."
 
     def _table(self, data: bytes, width: int, quoted: bool, rating_type: Any) -> dict[int, Any]:
         types = {str(at): pa.string() for at in self._roles.to_read() if at < width}
@@ -60,7 +80,7 @@ class DelimitedParser(BlockParser):
                 include_columns=list(types),
                 null_values=[],
                 check_utf8=False,
-                decimal_point="," if self._layout.decimal == "comma" else ".",
+                decimal_point=self._point,
             ),
         )
         return {int(name): one_chunk(table[name]) for name in types}

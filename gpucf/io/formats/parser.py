@@ -1,6 +1,6 @@
 """Parses one block of text that has a rating on each line, and whose layout is known.
 
-Arrow parses a block in which every line is in order. Any other block goes line by line through
+A block in which every line is in order is parsed whole. Any other block goes line by line through
 the standard library's parser, which can keep an unusual line and can name a bad one.
 """
 
