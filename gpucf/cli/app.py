@@ -18,7 +18,7 @@ from typing import NoReturn
 from gpucf import __version__
 from gpucf.cli.notes import discard, fill_closed_streams, notes_to_stderr, same_on_every_rank
 from gpucf.errors import GpucfError, OptionError
-from gpucf.io.drafts import remove_own_drafts
+from gpucf.io.leftovers import remove_leftovers
 from gpucf.io.locations import without_secrets
 from gpucf.pools import bound_new_pools
 
@@ -118,7 +118,7 @@ def main(words: Sequence[str] | None = None) -> int:
 
 
 def _exit_at_once() -> None:
-    remove_own_drafts()
+    remove_leftovers()
     os._exit(_interrupted())
 
 

@@ -8,17 +8,16 @@ import errno
 import fcntl
 import hashlib
 import os
-import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpucf.io.access import Access
+from gpucf.io.leftovers import on_ending
 
-ENDING_SIGNALS = signal.SIGTERM, signal.SIGHUP
 # Some cluster file systems hide a lock from other hosts, so another target's draft must be old too.
 ABANDONED_SECONDS = 3600
 
@@ -64,7 +63,7 @@ def drafting(target: Path, source: Access | None) -> Iterator[Draft]:
         yield _held[key]
         return
     _remove_old_drafts(target.parent)
-    with _removing_drafts_on_signals():
+    with on_ending(lambda: _held[key].remove() if key in _held else None):
         draft = _held[key] = _claim(target, source)
         try:
             if access := Access.of(target):
@@ -77,13 +76,6 @@ def drafting(target: Path, source: Access | None) -> Iterator[Draft]:
             with suppress(OSError):
                 draft.remove()
             os.close(draft.descriptor)
-
-
-def remove_own_drafts() -> None:
-    """For a process that is about to end without unwinding."""
-    for draft in list(_held.values()):
-        with suppress(OSError):
-            draft.remove()
 
 
 def _claim(target: Path, source: Access | None) -> Draft:
@@ -129,22 +121,3 @@ def _remove_old_drafts(folder: Path) -> None:
         with suppress(OSError):
             if time.time() - path.lstat().st_mtime > ABANDONED_SECONDS:
                 _remove_once_free(path, fcntl.LOCK_EX | fcntl.LOCK_NB)
-
-
-@contextmanager
-def _removing_drafts_on_signals() -> Iterator[None]:
-    """A signal that would end the process still does. One that the program handles is its own."""
-
-    def end(number: int, _: object) -> None:
-        remove_own_drafts()
-        signal.signal(number, signal.SIG_DFL)
-        signal.raise_signal(number)
-        os._exit(128 + number)  # a container's first process ignores its own signals
-
-    with ExitStack() as handlers:
-        if threading.current_thread() is threading.main_thread():
-            for number in ENDING_SIGNALS:
-                if signal.getsignal(number) is signal.SIG_DFL:
-                    signal.signal(number, end)
-                    handlers.callback(signal.signal, number, signal.SIG_DFL)
-        yield

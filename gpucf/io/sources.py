@@ -147,7 +147,7 @@ def _expand(source: Any) -> list[Source]:
         if name and path.exists():
             return _folder(path) if path.is_dir() else _file(path, is_shard=False)
         matches = sorted(matching(path), key=_natural_order) if name else []
-        if kept := [match for match in matches if not _NOT_DATA.match(match.name)] or matches:
+        if kept := [match for match in matches if _is_data(match, path)] or matches:
             found = [_folder(p) if p.is_dir() else _file(p, len(kept) > 1) for p in kept]
             return list({(s.path, s.member): s for group in found for s in group}.values())
         if name and path.parent.is_file():
@@ -155,6 +155,12 @@ def _expand(source: Any) -> list[Source]:
     if re.search(r"[*?]", name):
         raise DataError(f"No file matches {name}. Check the pattern.")
     raise DataError(f"{name or 'A file with no name'} does not exist. Check the path.")
+
+
+def _is_data(match: Location, pattern: Location) -> bool:
+    """Judges the parts of its name that the pattern did not spell out, such as _temporary."""
+    spelled = PurePath(pattern).parts
+    return not any(_NOT_DATA.match(part) for part in PurePath(match).parts if part not in spelled)
 
 
 def _natural_order(name: object) -> tuple[str, str]:

@@ -9,7 +9,7 @@ import logging
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import compress
 from time import monotonic
 from typing import Any
@@ -19,7 +19,7 @@ import numpy as np
 from gpucf.comm.streams import Stream, broadcast, scatter
 from gpucf.comm.team import Team, gather_values
 from gpucf.device.protocol import Backend
-from gpucf.errors import OptionError, OutputError, PreemptedError
+from gpucf.errors import OptionError, OutputError, PreemptedError, StoreError
 from gpucf.io.locations import Location, located
 from gpucf.io.outputs import check_writable
 from gpucf.options.declare import spelled
@@ -108,9 +108,12 @@ class CheckpointFile:
         """Collective. Keep all of the training, and give rank 0 the file's path and stamp."""
         try:
             stamp = self._write(runs, finished=True)
-        except OutputError as error:  # the model itself is whole, and may be saved elsewhere
+        except (OutputError, StoreError) as error:  # the model is whole, and may be saved elsewhere
             log.warning("%s", error)
-            stamp = stamp_of(self.path) if self._comm.rank == 0 and not self._holds_stale else None
+            stamp = None
+            if self._comm.rank == 0 and not self._holds_stale:
+                with suppress(StoreError):
+                    stamp = stamp_of(self.path)
         return None if stamp is None else (located(self.path).resolve(), stamp)
 
     def _header(self) -> dict[str, Any] | None:

@@ -145,7 +145,7 @@ def test_sources_that_cannot_be_read(write, tmp_path):
         (tmp_path / "absent.csv", "does not exist"),
         (f"{tmp_path}/*.tsv", "No file matches"),
         (tmp_path / "bare", "no data files"),
-        ("ftp://127.0.0.1/ratings.parquet", "only local files"),
+        ("ftp://127.0.0.1/ratings.parquet", "is a URL"),
         ([good, write("", "empty.csv")], "empty.csv is empty"),
         ([good, write("1,2\n", "clicks.csv")], "has none"),
         (np.ones(3), "from_arrays"),

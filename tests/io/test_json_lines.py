@@ -94,8 +94,8 @@ def test_a_bad_line_is_named(read, small_blocks, line):
 def test_a_rating_after_many_clicks_is_not_lost(read):
     clicks = [{"user": n, "item": 1} for n in range(300)]
     assert not read(lines_of(clicks)).has_values
-    with pytest.raises(DataError, match=r'line 301: it has a "stars"'):
-        read(lines_of([*clicks, {"user": 1, "item": 2, "stars": 4}]))
+    with pytest.raises(DataError, match=r'has a "stars" on some lines'):
+        read(lines_of([*clicks, {"user": 1, "item": 2, "stars": 4}]), skip_bad_lines=True)
 
 
 def test_events(read):
@@ -125,3 +125,18 @@ def test_titles_may_be_json_lines_too(write, command, saved):
     titles = write(lines_of({"item_id": item, "name": f"Film {item}"} for item in items), "t.json")
     status, output, _ = command("similar", saved, "--item", items[0], "--titles", titles)
     assert status == 0 and "Film " in output
+
+
+def test_features_may_be_json_lines_too(write):
+    items = [{"item": n, "genres": ["a", "b"][: 1 + n % 2], "price": n} for n in range(51)]
+    ratings, features = write(lines_of(reviews(700))), write(lines_of(items), "items.json")
+    assert 50 in gpucf.FPSGD(epochs=2).fit(ratings, item_features=features).trained.items.raw
+
+
+@pytest.mark.parametrize(
+    ("content", "cure"),
+    [("{'user': 1, 'item': 2}", "literal_eval"), ('{"user": 1, "item": [2, 3]}', "explode")],
+)
+def test_what_is_not_quite_json_lines_gets_its_cure(read, content, cure):
+    with pytest.raises(DataError, match=cure):
+        read(content)

@@ -32,6 +32,11 @@ def pairs(ratings):
         "7,11,12,,\n9,13,14,15,\n12,11,16,17,18\n",
         "USER,ITEMS\n7,11 12\n9,13 14 15\n12,11 16 17 18\n",
         'user,items\n7,"[11, 12]"\n9,"[13, 14, 15]"\n12,"[11, 16, 17, 18]"\n',
+        "user,items\n" + LISTS.replace(" ", ","),
+        "0,1,2,3,4\n7,11,12,,\n9,13,14,15,\n12,11,16,17,18\n",
+        ',user,items\n0,7,"{11, 12}"\n1,9,"c(13, 14, 15)"\n2,12,[11 16 17 18]\n',
+        "user,items\n7,\"['11', '12']\"\n9,\"[np.int64(13), np.int64(14), np.int64(15)]\"\n"
+        '12,"(11, 16, 17, 18)"\n',
         "7: 11 12\n9: 13 14 15\n12: 11 16 17 18\n",
         "7\t11,12\n9\t13,14,15\n12\t11,16,17,18\n",
     ],
@@ -45,6 +50,10 @@ def test_lists_need_no_option(read, content):
     [
         ("1 501 502\n2 503 504 505\n3 501 506\n", 7),
         ("ann,lamp,desk\nbob,lamp,rug,sofa\ncy,rug,desk\n", 7),
+        ("Ann: Toy Story, Heat\nBob: Up\nCy: Heat, Up, Jaws\n", 6),
+        ('user,films\nann,"Toy Story, Heat"\nbob,"Up, Heat, Jaws"\n', 5),
+        ("1 1 101\n2 2 102 103\n3 3 104 105 106\n", 6),
+        ("user,item1,item2,item3\n1,44,17,\n2,17,,\n3,31,44,12\n", 6),
         ("1 501 502 503 504\n2 503 504 505 506\n", 8),
     ],
 )
@@ -71,7 +80,13 @@ def test_what_only_resembles_lists_is_refused(read, content):
 
 
 @pytest.mark.parametrize(
-    ("line", "problem"), [("900 1 NULL", "missing"), ("900 4.5", "a rating"), ("Total 3", "totals")]
+    ("line", "problem"),
+    [
+        ("900 1 NULL", "missing"),
+        ("900 4.5", "a rating"),
+        ("Total 3", "totals"),
+        ("900 12:5", "a rating"),
+    ],
 )
 def test_a_bad_list_is_named(read, small_blocks, line, problem):
     content = "".join(f"{n} {' '.join(map(str, range(n, n + 1 + n % 4)))}\n" for n in range(400))
@@ -94,6 +109,9 @@ RATINGS += [(3, "Alien", 4.5), (3, "Heat", 2), (3, "Up", 1)]
         WIDE.replace(",", ";").replace(".", ",").replace("\n", "\r\n"),
         WIDE.replace(",,", ",NA,").replace("Up", '"Up"'),
         WIDE.replace("\n", ",\n"),
+        ",user,Up,Heat,Alien\n0,1,5,,3\n1,2,,4,\n2,3,1,2,4.5\n",
+        ",rating,rating,rating\n"
+        + WIDE.replace("user,Up,Heat,Alien", "movie,Up,Heat,Alien\nuser,,,"),
         WIDE.replace("2,,4", "user,Up,Heat,Alien\n2,,4"),
         WIDE.replace("user,Up,Heat,Alien", "movie,Up,Heat,Alien\nuser,,,"),
     ],
@@ -137,6 +155,16 @@ def doubtful_matrices():
         "no header": as_text(np.c_[users, coded]),
         "no ids": as_text(matrix),
         "counts, as in Jester": as_text(np.c_[(matrix > 0).sum(1), coded]),
+        "a few gaps beside 99": frame.replace(0, 99)
+        .rename_axis("user")
+        .to_csv()
+        .replace(",99", ",", 2),
+        "one gap beside zeros": frame.rename_axis("user").to_csv().replace(",0", ",", 1),
+        "an age": frame.replace(0, np.nan).assign(Years=users + 20).rename_axis("user").to_csv(),
+        "a mean": frame.replace(0, np.nan).assign(Avg=3.3).rename_axis("user").to_csv(),
+        "a form": pd.concat(
+            [pd.DataFrame({"Timestamp": "2024-01-31 09:30", "User": users}, users), frame], axis=1
+        ).to_csv(index=False),
         "minus one": frame.replace(0, -1).rename_axis("user").to_csv(),
     }
 
@@ -152,7 +180,13 @@ def test_the_message_gives_flags_that_work(write, command, tmp_path, kind):
 
 
 @pytest.mark.parametrize(
-    "header", ["user,age,height,weight", "user,clicks,views,orders", "user,shop_id,a,b"]
+    "header",
+    [
+        "user,is_new,has_paid,left",
+        "user,age,height,weight",
+        "user,clicks,views,orders",
+        "user,shop_id,a,b",
+    ],
 )
 def test_a_table_of_users_is_no_matrix(read, header):
     with pytest.raises(DataError):
@@ -174,7 +208,8 @@ def test_ratings_under_foreign_names_are_no_matrix(read):
         (WIDE + ",5,3,1\n", "line 5: .*user id is empty"),
         (WIDE + "Average,3,3,3\n", "line 5: .*totals"),
         (WIDE.replace("Heat", "Up"), 'second "Up"'),
-        (WIDE.replace("Alien", "Total"), "no item"),
+        (WIDE.replace("Alien", "Total"), "no item. To leave it out, pass --columns 1,2,3"),
+        (WIDE + "All,3,3,3\n", "line 5: .*totals"),
         ("user,a,b,c\n" + as_text((n, 0, 1, 1) for n in range(300)) + "300,4,0,0", "line 302"),
     ],
 )
@@ -214,3 +249,12 @@ def test_a_rating_may_be_named_after_what_is_rated(read, header):
 def test_a_rating_of_everyone_is_not_the_users(read, name):
     with pytest.raises(DataError, match="known as the rating"):
         read(f"user,item,{name}\n1,179,3\n2,179,3\n")
+
+
+def test_a_list_of_text_ids_in_one_cell(read):
+    frame = pd.DataFrame({"user": [1, 2], "items": [["B1", "it's, too"], ["B1"]]})
+    assert pairs(read(frame.to_csv(index=False))) == [(1, "B1"), (1, "it's, too"), (2, "B1")]
+
+
+def test_titles_in_brackets_are_no_lists(read):
+    assert pairs(read("user,item\n1,[REC]\n2,{A1-B2}\n")) == [(1, "[REC]"), (2, "{A1-B2}")]

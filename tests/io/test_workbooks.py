@@ -3,6 +3,7 @@ import io
 import sys
 
 import openpyxl
+import pandas as pd
 import pytest
 
 import gpucf
@@ -55,7 +56,14 @@ def test_dates_are_times(read):
 
 
 @pytest.mark.parametrize(
-    "second", [[HEADER, (3, 4, 5)], [(3, 4, 5)], [[*HEADER[:2], "?"], (3, 4, 5)]]
+    "second",
+    [
+        [HEADER, (3, 4, 5)],
+        [(3, 4, 5)],
+        [[*HEADER[:2], "?"], (3, 4, 5)],
+        [["Kunde", "Film", "Note"], ("a", "b", 5)],
+        [["Name", "Up", "Heat"], ("a", None, 5)],
+    ],
 )
 def test_no_sheet_of_ratings_is_left_out(write, second):
     path = write(workbook(Train=[HEADER, *ROWS], Test=second), "book.xlsx")
@@ -104,3 +112,14 @@ def test_titles_come_from_a_sheet(write, command, tmp_path):
     path, model = write(workbook(A=[HEADER, *ROWS], Films=FILMS)), tmp_path / "model.npz"
     assert command("train", path, "--output", model, "--epochs", 1)[0] == 0
     assert "Goldfinger" in command("recommend", model, "--user", 1, "--titles", path / "Films")[1]
+
+
+def test_a_merged_cell_counts_for_each_of_its_rows(read):
+    rows, content = [(1, "a", 5), (1, "b", 4), (2, "a", 3)], io.BytesIO()
+    pd.DataFrame(rows, columns=HEADER).set_index(HEADER[:2]).to_excel(content)
+    assert triples(read(content.getvalue())) == rows
+
+
+def test_a_broken_formula_in_a_matrix_is_no_gap(read):
+    with pytest.raises(DataError, match="#REF!"):
+        read(workbook(A=[["user", "a", "b", "c"], [1, 5, None, "#REF!"]]), layout="wide")

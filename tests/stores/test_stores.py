@@ -49,6 +49,8 @@ def test_folders_and_patterns(bucket):
     for at, part in enumerate((FRAME[:100], FRAME[100:])):
         bucket.put(f"ratings/day={at}/part-{at}.parquet", part.to_parquet(index=False))
     bucket.put("ratings/_SUCCESS", "")
+    for hidden in ".staging", "_temporary":
+        bucket.put(f"ratings/{hidden}/part-0.parquet", FRAME.assign(user=99).to_parquet())
     bucket.put("ratings-old/part-0.csv", "user,item,rating\n99,99,1\n")
     for name in "ratings", "ratings/", "ratings/**/*.parquet", "ratings/day=?", "r*s/*/part-[01]*":
         assert triples(gpucf.read_ratings(bucket / name)) == ROWS
@@ -156,11 +158,12 @@ def test_a_failed_upload_leaves_the_old_object(s3, traffic, monkeypatch, step):
     assert s3.get("model") == content
 
 
-def test_an_output_that_cannot_be_written_fails_before_the_work(s3, traffic, command):
+@pytest.mark.parametrize("refused", ["PUT", "DELETE"])
+def test_an_output_that_cannot_be_written_fails_before_the_work(s3, traffic, command, refused):
     ratings = s3.put("ratings.csv", TEXT)
-    traffic.refuses.append(lambda method, *_: method in ("PUT", "POST"))
+    traffic.refuses.append(lambda method, *_: method == refused)
     status, _, message = command("train", ratings, "--output", s3 / "model.npz")
-    assert status == 1 and "Cannot write" in message and "Read " not in message
+    assert status == 1 and "Cannot " in message and "Read " not in message
     assert KEY not in message
 
 
@@ -250,3 +253,14 @@ def test_a_writer_whose_lease_has_lapsed_writes_nothing(s3, traffic, monkeypatch
         time.sleep(0.7)
         traffic.refuses.clear()
     assert s3.get("model") == b"old"
+
+
+def test_an_outage_of_the_checkpoints_store_loses_no_model(s3, traffic, tmp_path):
+    model = gpucf.FPSGD(checkpoint=s3 / "job", epochs=2, factors=4)
+    model.fit(FRAME, on_epoch=lambda epoch: traffic.refuses.append(lambda *_: True))
+    model.save(tmp_path / "model.npz")
+    traffic.refuses.clear()
+    model.fit(FRAME)
+    traffic.refuses.append(lambda *_: True)
+    model.save(tmp_path / "model.npz")
+    assert gpucf.load(tmp_path / "model.npz").predict([1], [1]) == model.predict([1], [1])

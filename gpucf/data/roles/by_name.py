@@ -60,8 +60,8 @@ class Roles:
 
 def refuse_wide(place: str, width: int) -> DataError:
     return DataError(
-        f"{place} may be a wide matrix: {width:,} columns, one for each item. If so, read it as "
-        "text or a workbook with --layout wide, or reshape it, as pandas.melt does. If each line "
+        f"{place} may be a wide matrix: {width:,} columns, one for each item. If so, pass --layout "
+        "wide; a Parquet file or a frame must be reshaped instead, as by pandas.melt. If a line "
         "has a user and then their items, pass --layout lists. Otherwise name its columns with "
         "--columns USER,ITEM,RATING."
     )
@@ -255,6 +255,34 @@ def with_time(place: str, roles: Roles, names: Sequence[str], cells: Cells) -> R
     return replace(roles, time=time, clock=next(clocks, None))
 
 
+def column_named(
+    place: str, column: str | int, names: Sequence[str] | None, width: int
+) -> int | None:
+    """The position from 0 of one of the user's `columns`."""
+    if column == "":
+        return None
+    if is_position(column):
+        if 1 <= int(column) <= width:
+            return int(column) - 1
+        raise DataError(
+            f"{place} has no column {column}: positions in columns (--columns) run from 1 "
+            f"to {width}."
+        )
+    assert isinstance(column, str)
+    if names is None:
+        raise DataError(
+            f"{place} has no header with the column {shown(column)}. "
+            "Give positions, as in --columns 1,2,3."
+        )
+    found = find_name(column, names)
+    if len(found) != 1:
+        raise DataError(
+            f"{place} has {len(found) or 'no'} columns named {shown(column)}; it has "
+            f"{listed(names)}. Correct columns (--columns), or give positions from 1."
+        )
+    return found[0]
+
+
 def roles_as_given(
     place: str,
     columns: Columns,
@@ -265,31 +293,9 @@ def roles_as_given(
 ) -> Roles:
     """A number is a position from 1. An empty third entry means clicks with a time."""
 
-    def position(column: str | int) -> int | None:
-        if column == "":
-            return None
-        if is_position(column):
-            if 1 <= int(column) <= width:
-                return int(column) - 1
-            raise DataError(
-                f"{place} has no column {column}: positions in columns (--columns) run from 1 "
-                f"to {width}."
-            )
-        assert isinstance(column, str)
-        if names is None:
-            raise DataError(
-                f"{place} has no header with the column {shown(column)}. "
-                "Give positions, as in --columns 1,2,3."
-            )
-        found = find_name(column, names)
-        if len(found) != 1:
-            raise DataError(
-                f"{place} has {len(found) or 'no'} columns named {shown(column)}; it has "
-                f"{listed(names)}. Correct columns (--columns), or give positions from 1."
-            )
-        return found[0]
-
-    user, item, *rest = (position(column) for column in columns[: 2 if pairs_only else 4])
+    user, item, *rest = (
+        column_named(place, one, names, width) for one in columns[: 2 if pairs_only else 4]
+    )
     assert user is not None and item is not None
     value, time = [*rest, None, None][:2]
     roles = _with_value_hints(Roles(user, item, value, time), names or (), cells)

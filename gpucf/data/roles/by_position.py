@@ -30,7 +30,8 @@ def is_time(cells: list[str]) -> bool:
 def refuse_lists(name: str) -> DataError:
     return DataError(
         f"{name} may be lists: on each line a user, and then all of their items. If so, pass "
-        "--layout lists. If not, name the columns with --columns USER,ITEM,RATING."
+        "--layout lists. If it has a column for each item, pass --layout wide. Otherwise name the "
+        "columns with --columns USER,ITEM,RATING."
     )
 
 

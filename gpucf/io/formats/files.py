@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from gpucf.data.arrays import to_arrow
+from gpucf.data.arrays import Text, to_arrow
 from gpucf.data.roles.cells import Rows
 from gpucf.errors import DataError
 from gpucf.io.formats.blocks import TextFile
@@ -62,7 +62,7 @@ def file_tasks(source: Source, span: Span, request: Request) -> Iterator[Task]:
             if span.start == 0:
                 options = replace(request.options, separator=",", encoding="utf-8")
                 as_csv = replace(request, options=options)
-                yield from text_tasks(*sheet_as_text(source, file, options), span, as_csv)
+                yield from text_tasks(*sheet_as_text(source, file, of_ratings=True), span, as_csv)
                 request.header = as_csv.header
         elif table_tasks := _binary_format(source, file):
             with failures_named(source.name):
@@ -101,7 +101,11 @@ def _read_table(
         content = "".join(block.text(name) for block in chain([text.first], text.blocks()))
     lines, rows = split_lines(content.removeprefix("\ufeff")), []
     if (first := first_object(lines)) is not None:
-        return Table(name, json_rows(name, lines, first), is_named=True)
+        names, *values = json_rows(name, lines, first)
+        if not typed:
+            return Table(name, [names, *values], is_named=True)
+        columns = [Text.of_strings(list(cells)).to_arrow() for cells in zip(*values, strict=True)]
+        return Table(name, [names], is_named=True, typed=pa.Table.from_arrays(columns, names))
     for line, cells in records(lines, "," if is_sheet else separator_of(lines)):
         if cells is None:
             raise DataError(f"{name}, line {line + 1:,}: its quotes do not pair up. Fix the line.")

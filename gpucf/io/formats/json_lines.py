@@ -83,9 +83,16 @@ def json_layout(name: str, lines: list[str], first: int, request: Request) -> Js
         raise DataError(f"{name}, line {first + 1}: {found[0][1]}. Write an object on each line.")
     names, rows = _table(objects)
     options, is_weighed = request.options, bool(request.options.events)
+    request.require_long_layout(name)
     cells = Cells.of_rows(rows)
     roles = table_roles(name, names, cells, options.columns, request.pairs_only, is_weighed)
     roles = as_events(roles) if is_weighed else roles
+    for key in (names[at] for at in roles.positions()):
+        if all(isinstance(one.get(key), list | dict) for one in objects):
+            raise DataError(
+                f"{name}: each {shown(key)} is a list or an object. Write a line for each rating, "
+                "with a plain number or string there, as pandas' json_normalize and explode do."
+            )
     ids = {at: column_of(rows, at) for at in (roles.user, roles.item)}
     return JsonLayout(
         separator="",
@@ -155,8 +162,11 @@ class JsonParser(BlockParser):
                 return f"it has no {shown(key)}"
             if isinstance(found[key], list | dict):
                 return f"its {shown(key)} is not a number or a string"
-        if late := self._late(list(found)):
-            return f"it has a {shown(late[0])}, which the first lines lack"
+        if late := self._late(list(found)):  # to skip it would leave only the lines with no rating
+            raise DataError(
+                f"{self._name} has a {shown(late[0])} on some lines, but on none of its first. "
+                "Remove the lines that lack one, or read all as clicks with --columns USER,ITEM."
+            )
         cells = [""] * self._layout.width
         for at, key in self._keys.items():
             cells[at] = _cell(found.get(key))

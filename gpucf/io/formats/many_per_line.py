@@ -1,5 +1,6 @@
 """Parses a block of text that has all of a user's ratings on one line: lists, or a wide matrix."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import chain
@@ -11,15 +12,15 @@ import pyarrow.compute as pc
 from gpucf.data.arrays import Text, from_arrow, to_arrow
 from gpucf.data.columns import IdColumn
 from gpucf.data.id_table import integers_if_plain
-from gpucf.data.roles.cells import TOTAL, shown
+from gpucf.data.roles.cells import is_fraction, shown
 from gpucf.data.triples import Batch, taken
 from gpucf.io.formats.blocks import Block
 from gpucf.io.formats.id_cells import IdCells
 from gpucf.io.formats.tasks import Request, Tally
+from gpucf.io.layout.grid import SUMMARY, UNRATED
 from gpucf.io.layout.layouts import Layout, ListLayout, WideLayout
-from gpucf.io.layout.lists import items_packed_in
+from gpucf.io.layout.lists import unpacked
 from gpucf.io.layout.sample import REMARK, trimmed
-from gpucf.io.layout.wide import UNRATED
 from gpucf.io.records import UNPAIRED, rating_reader, records, split_lines
 from gpucf.wording import counted
 
@@ -30,7 +31,11 @@ class _Rows:
     def __init__(self, name: str, block: Block, layout: Layout, tally: Tally) -> None:
         self._name, self._block, self._tally = name, block, tally
         self.problems: dict[int, str] = {}
-        if b'"' in block.data or (isinstance(layout, ListLayout) and layout.is_packed):
+        is_plain = b'"' not in block.data
+        if isinstance(layout, ListLayout):
+            is_plain &= not (layout.is_packed or layout.has_index or layout.has_counts)
+            is_plain &= b"[" not in block.data
+        if not is_plain:
             self._split_carefully(layout)
         else:
             self._split(layout.separator)
@@ -57,8 +62,8 @@ class _Rows:
         found = list(records(split_lines(self._block.text(self._name)), layout.separator))
         self.problems = {row: UNPAIRED for row, (_, cells) in enumerate(found) if cells is None}
         rows = [cells or ["0"] for _, cells in found]
-        if isinstance(layout, ListLayout) and layout.is_packed:
-            rows = [[row[0], *items_packed_in(" ".join(row[1:]))] for row in rows]
+        if isinstance(layout, ListLayout):
+            rows = [row if tuple(row) == layout.names else unpacked(row, layout) for row in rows]
         self.lines = np.array([line for line, _ in found], int)
         self.offsets = np.cumsum([0, *map(len, rows)])
         self.cells = Text.of_strings(list(chain.from_iterable(rows))).to_arrow()
@@ -105,9 +110,13 @@ class _Rows:
         distinct, codes = self.read(places, cells.one)
         return taken(Text.of_strings([text or "" for text in distinct]), codes)
 
-    def row_ids(self, cells: IdCells, places: np.ndarray) -> IdColumn:
-        """The id that starts the line of each of `places`."""
-        ids = self.ids(self.offsets[:-1][self.is_data], cells)
+    def places_in(self, column: int) -> np.ndarray:
+        """One for each line of data. A line that is too short gives its last."""
+        return (self.offsets[:-1] + np.minimum(column, self.counts - 1))[self.is_data]
+
+    def row_ids(self, cells: IdCells, places: np.ndarray, column: int = 0) -> IdColumn:
+        """The id in `column`, on the line of each of `places`."""
+        ids = self.ids(self.places_in(column), cells)
         return taken(ids, (np.cumsum(self.is_data) - 1)[self.row_of[places]])
 
     def without_bad_lines(self, batch: Batch, places: np.ndarray, request: Request) -> Batch:
@@ -127,13 +136,13 @@ class ListParser:
         places = np.flatnonzero(rows.is_data[rows.row_of] & rows.is_filled & (rows.column_of > 0))
         users = rows.row_ids(IdCells("user id", 0 in integers), places)
         items = rows.ids(places, IdCells("item id", 1 in integers))
-        if 1 in integers and isinstance(items, Text):
-            rows.read(places, _refuse_fraction)
+        if isinstance(items, Text):
+            rows.read(places, _refuse_rating)
         return rows.without_bad_lines(Batch(users, items), places, self._request)
 
 
-def _refuse_fraction(text: str) -> None:
-    if text.rstrip("0").partition(".")[2] or ":" in text:
+def _refuse_rating(text: str) -> None:
+    if is_fraction(text) or re.fullmatch(r"\w+:-?[\d.]{1,4}", text):
         raise ValueError(f"{shown(text)} looks like a rating, and lists have only items")
 
 
@@ -146,17 +155,17 @@ class WideParser:
     def parse(self, block: Block, tally: Tally) -> Batch:
         layout = self._layout
         rows = _Rows(self._name, block, layout, tally)
-        width = layout.first_column + len(layout.columns)
-        self._check_widths(rows, width)
-        is_rating = (rows.column_of >= layout.first_column) & (rows.column_of < width)
+        self._check_widths(rows, layout.width)
+        end = layout.first_column + len(layout.columns)
+        is_rating = (rows.column_of >= layout.first_column) & (rows.column_of < end)
         places = np.flatnonzero(rows.is_data[rows.row_of] & rows.is_filled & is_rating)
         distinct, codes = rows.read(places, self._value)
         values = np.array(distinct, np.float32)[codes]  # None becomes NaN
         places, values = places[~np.isnan(values)], values[~np.isnan(values)]
-        if layout.has_ids:
-            rows.read(rows.offsets[:-1][rows.is_data], _refuse_total)
+        if (at := layout.id_column) is not None:
+            rows.read(rows.places_in(at), _refuse_total)
             side = "item id" if layout.is_transposed else "user id"
-            users = rows.row_ids(IdCells(side, 0 in layout.integers), places)
+            users = rows.row_ids(IdCells(side, at in layout.integers), places, at)
         else:
             users = rows.lines[rows.row_of[places]] + (block.lines_before() - layout.first_line + 1)
         items = taken(self._columns, rows.column_of[places] - layout.first_column)
@@ -182,5 +191,5 @@ class WideParser:
 
 
 def _refuse_total(text: str) -> None:
-    if TOTAL.fullmatch(text):
+    if SUMMARY.fullmatch(text):
         raise ValueError(f"{shown(text)} starts a row of totals, not of ratings")

@@ -50,11 +50,7 @@ class _Table:
             is_single = list(names).count(names[at]) == 1
             return _first_cells(head(names[at])[:SAMPLE]) if is_single else _UNREADABLE
 
-        if request.options.layout not in (None, "long"):
-            raise DataError(
-                f"{name} is no text or workbook, and only those can have layout (--layout) "
-                f"{request.options.layout}. Reshape it to a rating a row, or save it as CSV."
-            )
+        request.require_long_layout(name)
         self.name, self._request = name, request
         columns, is_weighed = request.options.columns, bool(request.options.events)
         roles = table_roles(name, names, Cells(cells), columns, request.pairs_only, is_weighed)

@@ -45,6 +45,13 @@ class Request:
     # The number of entries that a file says it holds, by its name.
     promised: dict[str, int] = field(default_factory=dict)
 
+    def require_long_layout(self, name: str) -> None:
+        if self.options.layout not in (None, "long"):
+            raise DataError(
+                f"{name} is neither delimited text nor a workbook, and only those can have layout "
+                f"(--layout) {self.options.layout}. Reshape it to a rating a row, or use CSV."
+            )
+
     def reject(self, tally: Tally, describe: Callable[[], str], unit: str = "line") -> None:
         if not self.options.skip_bad_lines:
             raise DataError(f"{describe()}. Fix the {unit}, or pass --skip-bad-lines.")

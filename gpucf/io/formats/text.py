@@ -12,7 +12,7 @@ import numpy as np
 from gpucf.data.arrays import Text
 from gpucf.data.id_table import integers_if_plain
 from gpucf.data.roles.by_name import Roles
-from gpucf.data.roles.cells import SAMPLE
+from gpucf.data.roles.cells import SAMPLE, shown
 from gpucf.data.triples import Batch
 from gpucf.errors import DataError
 from gpucf.io.formats.blocks import Block, TextFile
@@ -59,6 +59,8 @@ def text_tasks(source: Source, file: Opened, span: Span, request: Request) -> It
         rest = first.data[above:].removeprefix(b"\xef\xbb\xbf")
         first = replace(first, data=b"\n" * layout.first_line + rest)
     parser, form, hints = _parser(name, layout, request), layout.describe(), layout.hints
+    if source.sheet:
+        form = f"sheet {shown(source.sheet)}" + form.removeprefix("separated by commas")
 
     def run(block: Block, titles: int, tally: Tally) -> Iterator[Batch]:
         block.require_text(name, options.encoding)
@@ -67,7 +69,7 @@ def text_tasks(source: Source, file: Opened, span: Span, request: Request) -> It
         tally.not_data += titles
         yield _with_mirror_image(name, batch) if mirrored else batch
 
-    is_numbered = isinstance(layout, WideLayout) and not layout.has_ids
+    is_numbered = isinstance(layout, WideLayout) and layout.id_column is None
     if is_numbered and not request.is_first:
         raise DataError(
             f"{name} has no ids, so its users would be mixed up with those of the first file. "

@@ -6,17 +6,16 @@ import logging
 import re
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import reduce
 from typing import Any
 
-from gpucf.data.roles.cells import SAMPLE, is_number
-from gpucf.data.roles.names import best_named, listed
+from gpucf.data.roles.cells import SAMPLE, column_of
+from gpucf.data.roles.names import best_named, find_name, listed
 from gpucf.errors import DataError, SetupError
-from gpucf.io.layout.guess import find_layout
+from gpucf.io.layout.sample import body_of, numeric_columns, usual_width
 from gpucf.io.opening import Opened, whole_content
 from gpucf.io.sources import OLD_EXCEL, ZIP, Source, failures_named, is_workbook
-from gpucf.options.reading import ReadOptions
 from gpucf.resources import require_memory
 
 log = logging.getLogger("gpucf")
@@ -37,18 +36,18 @@ def is_spreadsheet(source: Source, file: Opened) -> bool:
     return is_zipped or file.start.startswith(OLD_EXCEL)
 
 
-def sheet_as_text(
-    source: Source, file: Opened, options: ReadOptions | None = None
-) -> tuple[Source, Opened]:
-    """The sheet that `source` names, or the only one. With `options`, the only one of ratings."""
+def sheet_as_text(source: Source, file: Opened, of_ratings: bool = False) -> tuple[Source, Opened]:
+    """The sheet that `source` names, or else the only one: with `of_ratings`, of ratings."""
     with failures_named(source.name):
         content = whole_content(source, file)
         _require_room(source.name, content)
     with _workbook(source, content) as book:
-        sheet = source.sheet or _chosen(source.name, book, options)
+        sheet = source.sheet or _chosen(source.name, book, of_ratings)
         text = _text(book, _spelled(source, sheet, book.sheet_names)).encode()
     name = source.name if source.sheet else f"{source.name}/{sheet}"
-    return Source(name, is_shard=source.is_shard), Opened(io.BytesIO(text), text[:512], None)
+    return Source(name, sheet=sheet, is_shard=source.is_shard), Opened(
+        io.BytesIO(text), text[:512], None
+    )
 
 
 def _require_room(name: str, content: bytearray) -> None:
@@ -92,7 +91,7 @@ def _spelled(source: Source, sheet: str, names: list[str]) -> str:
     raise DataError(f"{source.path} has no such sheet as {listed([sheet])}, but {listed(names)}.")
 
 
-def _chosen(name: str, book: Any, options: ReadOptions | None) -> str:
+def _chosen(name: str, book: Any, of_ratings: bool) -> str:
     from python_calamine import SheetTypeEnum
 
     sheets = [one.name for one in book.sheets_metadata if one.typ == SheetTypeEnum.WorkSheet]
@@ -102,7 +101,7 @@ def _chosen(name: str, book: Any, options: ReadOptions | None) -> str:
     filled = [one for one in sheets if starts[one].strip(",\n")]
     if not filled:
         raise DataError(f"{name} is empty: it has no rows of data.")
-    likely = [one for one in filled if options and _may_hold_ratings(starts[one], options)]
+    likely = [one for one in filled if of_ratings and _may_hold_ratings(starts[one])]
     likely = likely or filled
     if len(likely) > 1:
         raise DataError(
@@ -110,30 +109,44 @@ def _chosen(name: str, book: Any, options: ReadOptions | None) -> str:
             f"{listed([f'{name}/{likely[0]}'])}."
         )
     if others := [one for one in filled if one not in likely]:
-        log.info("%s: sheets of no ratings left out: %s.", name, listed(others))
+        log.info("%s: sheets that seem to hold no ratings are left out: %s.", name, listed(others))
     return str(likely[0])
 
 
-def _may_hold_ratings(start: str, options: ReadOptions) -> bool:
-    """Ratings that cannot be read count too, or they would be left out unnoticed."""
-    lines = start.splitlines(keepends=True)
-    rows = list(csv.reader(lines[:_HEADER_ROWS]))
-    if any(best_named("user", row) and best_named("item", row) for row in rows):
+def _may_hold_ratings(start: str) -> bool:
+    """All but notes, and tables of users or of items. Ratings must not be left out unnoticed."""
+    rows = [row for row in csv.reader(start.splitlines()) if any(row)]
+    if any(best_named("user", row) and best_named("item", row) for row in rows[:_HEADER_ROWS]):
         return True
-    try:
-        return find_layout("", lines, options, False, None) is not None
-    except DataError:
-        return len(rows) > 2 and all(sum(map(is_number, row)) > 2 for row in rows[1:])
+    body = body_of(rows)
+    numeric = [at for at in numeric_columns(body) if at]
+    for top, row in enumerate(rows[:_HEADER_ROWS]):
+        if keys := best_named("item", row) or best_named("user", row) or find_name("id", row):
+            ids = column_of(rows[top + 1 :], keys[0])
+            if keys == [0] and len(set(ids)) == len(ids):
+                return len(numeric) > 2  # it may be a matrix
+            return True
+    firsts = column_of(rows, 0)
+    return bool(numeric) or (usual_width(body) > 1 and len(set(firsts)) < len(firsts))
 
 
 def _text(book: Any, name: str, rows: int | None = None) -> str:
+    from python_calamine import MergedCellsNotSupported
+
     sheet = book.get_sheet_by_name(name, load_merged_cells=False)
     if sheet.start is None:
         return ""
-    top, _ = sheet.start
-    text = io.StringIO("\n" * top)
-    text.seek(top)
-    cells = sheet.to_python(nrows=rows)
+    top, left = sheet.start
+    cells = sheet.to_python(nrows=rows, preserve_errors=True)
+    if rows is None and any(row[0] == "" and any(row) for row in cells):
+        with suppress(MergedCellsNotSupported):  # as pandas writes a user once for several rows
+            merged = book.get_sheet_by_name(name, load_merged_cells=True).merged_cell_ranges
+            for (first, column), (last, other) in merged:
+                if column == other and first >= top and 0 <= column - left < sheet.width:
+                    for row in cells[first - top + 1 : last - top + 1]:
+                        row[column - left] = cells[first - top][column - left]
+    text = io.StringIO()
+    text.write("\n" * top)
     csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in cells)
     return text.getvalue()
 
@@ -141,4 +154,5 @@ def _text(book: Any, name: str, rows: int | None = None) -> str:
 def _cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.15g}"  # all that a spreadsheet keeps, so a longer id shows as rounded
-    return str(value).replace("\n", " ").replace("\r", " ")
+    text = getattr(value, "value", value)  # an error, such as #REF!
+    return str(text).replace("\n", " ").replace("\r", " ")

@@ -9,12 +9,12 @@ from itertools import accumulate, islice
 
 from gpucf.data.roles.by_name import ASK, Roles, as_events, roles_as_given, roles_by_name
 from gpucf.data.roles.by_position import counts_up, refuse_lists, roles_by_position
-from gpucf.data.roles.cells import SAMPLE, Cells, Rows, column_of, mostly
+from gpucf.data.roles.cells import SAMPLE, Cells, Rows, column_of
 from gpucf.data.roles.names import is_unnamed
 from gpucf.errors import DataError
 from gpucf.io.layout.header import find_header, uncommented
 from gpucf.io.layout.layouts import Layout, TextLayout
-from gpucf.io.layout.lists import PACKED_IDS, are_surely_lists, list_layout, split_for_lists
+from gpucf.io.layout.lists import are_surely_lists, list_layout, may_be_packed, split_for_lists
 from gpucf.io.layout.sample import (
     REMARK,
     Sample,
@@ -57,7 +57,7 @@ def _find_roles(
         roles = roles_by_name(name, names, cells, pairs_only, bool(options.events))
     if options.events:
         roles = as_events(roles)
-    if not columns and mostly(PACKED_IDS.fullmatch, cells(roles.item), 0.5):
+    if not columns and may_be_packed(cells(roles.item), "".join((names or ())[roles.item :][:1])):
         raise refuse_lists(name)
     if roles.time is not None and all(len(row) <= roles.time for row in data):
         return replace(roles, time=None, clock=None)
@@ -86,6 +86,11 @@ def find_layout(
     if not "".join(lines).strip("\ufeff \t\r\n"):
         return None
     lines = _sample(lines)
+    if re.match(r"\ufeff?\s*\{\s*u?'", lines[0]):
+        raise DataError(
+            f"{name} has Python's dictionaries, not JSON. Convert each line with "
+            "json.dumps(ast.literal_eval(line))."
+        )
     if re.match(
         r'\ufeff?\s*(\[\s*)?\{\s*["\']|\ufeff?\s*(\[\s*\[|<[?!]|<html)', "".join(lines[:5])
     ):
@@ -103,11 +108,11 @@ def find_layout(
         return _long_layout(sample, options, pairs_only, first_header)
     if wide := sure_wide_layout(sample, options):
         return wide
+    if are_surely_lists(lists := split_for_lists(sample, lines), options):
+        return list_layout(lists, options)
     try:
         return _long_layout(sample, options, pairs_only, first_header)
     except DataError:
-        if are_surely_lists(lists := split_for_lists(sample, lines), options):
-            return list_layout(lists, options)
         refuse_if_wide(sample, options)
         raise
 

@@ -49,7 +49,9 @@ class TextLayout(Layout):
 class ListLayout(Layout):
     """On each line a user, and then their items."""
 
-    is_packed: bool = False  # the items share one cell, as in 7,"[1101, 1202]"
+    has_index: bool  # a column of row numbers comes before the user
+    has_counts: bool  # the number of items comes after the user
+    is_packed: bool  # the items share one cell, as in 7,"[1101, 1202]"
 
     def describe(self) -> str:
         return f"{super().describe()}; on each line a user, and then their items"
@@ -61,7 +63,8 @@ class WideLayout(Layout):
 
     columns: tuple[str, ...]  # the id of each column of ratings
     first_column: int  # of those
-    has_ids: bool  # in the first column. If not, rows are numbered from 1
+    width: int
+    id_column: int | None  # with none, rows are numbered from 1
     is_transposed: bool  # rows are items
     codes: tuple[float, ...]  # for "not rated", besides an empty cell
     is_binary: bool  # 1 is a click, and there are no other values
@@ -75,8 +78,9 @@ class WideLayout(Layout):
     def describe(self) -> str:
         row, column = ("item", "user") if self.is_transposed else ("user", "item")
         words = f"{super().describe()}; a row for each {row}, and a column for each {column}"
-        if not self.has_ids:
+        if self.id_column is None:
             words += f"; {row}s are numbered from 1"
-        if self.first_column and not self.has_ids:
-            words += "; column 1 counts their ratings"
+        if len(self.columns) + (self.id_column is not None) < self.width:
+            first, count = self.first_column, len(self.columns)
+            words += f"; ratings from columns {first + 1:,} to {first + count:,}"
         return words + ("; 1 is a click" if self.is_binary else "")

@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from gpucf.errors import GpucfError, OutputError
+from gpucf.io.leftovers import on_ending
 from gpucf.io.stores.buckets import reaching
 from gpucf.io.stores.objects import ObjectPath
 
@@ -43,8 +44,7 @@ class Lease:
         return time.time() - self._renewed > LEASE_SECONDS / 2
 
     def remove(self) -> None:
-        with suppress(GpucfError):  # it runs out anyway
-            (self._folder / self._name).unlink(missing_ok=True)
+        (self._folder / self._name).unlink(missing_ok=True)
 
     def is_alone(self) -> bool:
         """Put it down, and look for others. Those that have run out are removed."""
@@ -80,9 +80,8 @@ os.register_at_fork(after_in_child=_held.clear)
 def check_leasable(target: ObjectPath) -> None:
     """It takes all the rights that writing does."""
     lease = Lease(target)
-    try:
+    with on_ending(lease.remove):
         lease.is_alone()
-    finally:
         lease.remove()
 
 
@@ -102,16 +101,18 @@ def leasing(target: ObjectPath) -> Iterator[Lease]:
 
     renewer = threading.Thread(target=renew, daemon=True)
     try:
-        _wait_for_turn(lease, target)
-        _held[key] = lease
-        renewer.start()
-        yield lease
+        with on_ending(lease.remove):
+            _wait_for_turn(lease, target)
+            _held[key] = lease
+            renewer.start()
+            yield lease
     finally:
         _held.pop(key, None)
         is_done.set()
         if renewer.ident:
             renewer.join()
-        lease.remove()
+        with suppress(GpucfError):  # it runs out anyway
+            lease.remove()
 
 
 def _wait_for_turn(lease: Lease, target: ObjectPath) -> None:

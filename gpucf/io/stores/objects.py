@@ -10,11 +10,12 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import IO, Any, Literal, NamedTuple
 
-from gpucf.errors import OptionError, StoreError
+from gpucf.errors import OptionError, OutputError, StoreError
 from gpucf.io.stores.buckets import Bucket, reaching
 from gpucf.io.stores.download import Download
 
 SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs"}
+WILDCARD = re.compile(r"[*?[]")
 
 
 class Status(NamedTuple):
@@ -103,12 +104,14 @@ class ObjectPath:
         with self.open_for_arrow() as file:
             return _version(file)
 
-    def listing(self) -> dict[str, "ObjectPath"]:
-        """All that lies below this folder, by its name within it."""
+    def listing(self, recursive: bool = True) -> dict[str, "ObjectPath"]:
+        """What lies in this folder, by its name within it."""
         from pyarrow.fs import FileSelector
 
         with reaching(self.bucket, self, "list") as store:
-            below = FileSelector(self.arrow_name, allow_not_found=bool(self.key), recursive=True)
+            below = FileSelector(
+                self.arrow_name, allow_not_found=bool(self.key), recursive=recursive
+            )
             infos = store.get_file_info(below)
         names = (info.path.removeprefix(self.arrow_name).strip("/") for info in infos)
         return {
@@ -119,15 +122,22 @@ class ObjectPath:
 
     def matches(self) -> list["ObjectPath"]:
         """What this path names as a pattern, with *, ?, [] and **."""
-        folder = next(one for one in [self, *self.parents] if not re.search(r"[*?[]", one.key))
-        if folder == self:
-            return []
-        pattern = self.key.removeprefix(folder.key).strip("/").split("/")
-        found = folder.listing()
-        # Google's store lists only the folders that were made on purpose.
-        for name in {str(parent) for one in found for parent in PurePosixPath(one).parents[:-1]}:
-            found.setdefault(name, ObjectPath(self.bucket, (folder / name).key, _FOLDER))
-        return [one for name, one in found.items() if _fits(name.split("/"), pattern)]
+        return ObjectPath(self.bucket, "")._matching(self.key.split("/"))
+
+    def _matching(self, pattern: list[str]) -> list["ObjectPath"]:
+        """Only the folders that the pattern reaches are listed, since a bucket may be vast."""
+        if not pattern:
+            return [self] if self.exists() else []
+        part, *rest = pattern
+        if not WILDCARD.search(part):
+            return (self / part)._matching(rest)
+        # In Google's store, Arrow lists only the subfolders that were made on purpose.
+        if part == "**" or self.bucket.scheme == "gs":
+            files = {name: one for name, one in self.listing().items() if one.is_file()}
+            return [one for name, one in files.items() if _fits(name.split("/"), pattern)]
+        found = [one for name, one in self.listing(False).items() if _fits([name], [part])]
+        entered = [one for one in found if one.is_dir() or not rest]
+        return [match for one in entered for match in one._matching(rest)]
 
     def open_for_arrow(self) -> Any:
         with reaching(self.bucket, self) as store:
@@ -153,7 +163,7 @@ class ObjectPath:
             store.move(self.arrow_name, target.arrow_name)
 
     def unlink(self, missing_ok: bool = False) -> None:
-        with reaching(self.bucket, self, "delete") as store:
+        with reaching(self.bucket, self, "delete", OutputError) as store:
             try:
                 store.delete_file(self.arrow_name)
             except FileNotFoundError:
@@ -168,10 +178,11 @@ def _version(file: Any) -> tuple[object, ...]:
 
 
 def _fits(parts: list[str], pattern: list[str]) -> bool:
+    """A folder that fits stands for all that it holds. As in a shell, * skips hidden names."""
     if not pattern or not parts:
-        return not parts and not pattern
-    if pattern[0] == "**":
-        return _fits(parts, pattern[1:]) or _fits(parts[1:], pattern) or len(pattern) == 1
+        return not pattern
     is_hidden = parts[0].startswith(".") and not pattern[0].startswith(".")
+    if pattern[0] == "**":
+        return _fits(parts, pattern[1:]) or (not is_hidden and _fits(parts[1:], pattern))
     is_match = fnmatch.fnmatchcase(parts[0], pattern[0]) and not is_hidden
     return is_match and _fits(parts[1:], pattern[1:])

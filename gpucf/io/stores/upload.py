@@ -59,5 +59,6 @@ def uploading(path: ObjectPath) -> Iterator[BinaryIO]:
     finally:
         raw.close()
     with writing(path):
+        stream.flush()  # Ctrl-C still drops the upload until its last request
         stream.close()
     ctypes.pythonapi.Py_DecRef(ctypes.py_object(stream))
