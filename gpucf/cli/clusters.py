@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 import gpucf
-from gpucf.cli.lists import ListFlags, add_encoding_flag
+from gpucf.cli.lists import ListFlags, add_encoding_flag, add_title_flags
 from gpucf.cli.output import add_output_flags
 from gpucf.errors import OptionError
 from gpucf.options.serving import DEFAULT_LENGTH
@@ -22,10 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-n", "--n", type=int, default=DEFAULT_LENGTH, help="telling items (default: %(default)s)"
     )
-    parser.add_argument("--titles", metavar="FILE", help="name the telling items from this file")
-    parser.add_argument(
-        "--title-columns", metavar="ID,TITLE", help="its columns, by name or by position from 1"
-    )
+    add_title_flags(parser, "name the telling items from this file")
     add_output_flags(parser)
     add_encoding_flag(parser)
     parser.set_defaults(allow=None, deny=None)
@@ -51,7 +48,7 @@ def run(arguments: argparse.Namespace) -> None:
         table = model.telling_items(flags.n, titles=titles)
     else:
         table = _blocks(model) if name == "blocks" else _labels(model, name)
-    flags.write([table], None)
+    flags.write([table], threads=None)
 
 
 def _blocks(model: "gpucf.CoClustering") -> dict[str, Any]:

@@ -4,12 +4,11 @@ import argparse
 from pathlib import Path
 
 import gpucf
-from gpucf.cli.flags import add_flags, given
+from gpucf.cli.flags import add_flags, add_one_flag, options_of
 from gpucf.errors import OptionError
 from gpucf.io.locations import located
-from gpucf.options.declare import declared
 from gpucf.options.reading import ReadOptions
-from gpucf.options.running import RunOptions
+from gpucf.options.running import DeviceOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,12 +20,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="ratings (files, folders, globs or -) and a .parquet file; or a model and a text file",
     )
     parser.add_argument("-o", "--output", help="the output, instead of the last path")
-    add_flags(parser, RunOptions, skip={field.name for field in declared(RunOptions)} - {"threads"})
+    add_one_flag(parser, DeviceOptions, "threads")
     add_flags(parser, ReadOptions, "reading")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    reading, threads = given(arguments, ReadOptions), given(arguments, RunOptions).get("threads")
+    reading = options_of(arguments, ReadOptions)
+    threads = options_of(arguments, DeviceOptions).threads
     *inputs, output = [*arguments.paths, arguments.output] if arguments.output else arguments.paths
     if not inputs:
         raise OptionError(f"Name the output too, as in `gpucf convert {output} ratings.parquet`.")
@@ -38,4 +38,4 @@ def run(arguments: argparse.Namespace) -> None:
     ):
         raise OptionError(f"{output} exists, and looks like an input. To replace it, use --output.")
 
-    gpucf.convert(inputs, output, read_options=ReadOptions(**reading), threads=threads)
+    gpucf.convert(inputs, output, read_options=reading, threads=threads)

@@ -11,7 +11,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-
     findings = gpucf.diagnose()
     if arguments.json:
         print(json.dumps({name: finding._asdict() for name, finding in findings.items()}))

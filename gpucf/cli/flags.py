@@ -3,15 +3,17 @@
 import argparse
 from collections.abc import Container
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import gpucf
 from gpucf.errors import OptionError
 from gpucf.options.declare import SWITCH, Options, declared, flag
 from gpucf.options.running import DeviceOptions
 
+Group = TypeVar("Group", bound=Options)
 
-class _Typed(str):
+
+class _Unparsed(str):
     """A flag's text. Algorithms may share a flag and not its rule, so it is parsed later."""
 
 
@@ -30,7 +32,7 @@ def add_flags(
         rule, description = field.metadata["rule"], field.metadata["description"].replace("%", "%%")
         name, shape = flag(field.name), {}
         if rule is not SWITCH:
-            shape = {"type": _Typed, "metavar": rule.metavar}
+            shape = {"type": _Unparsed, "metavar": rule.metavar}
             if field.default is not None:
                 description += f" (default: {field.default})"
         elif field.default:
@@ -44,19 +46,29 @@ def add_flags(
         )
 
 
+def add_one_flag(parser: argparse.ArgumentParser, options: type[Options], name: str) -> None:
+    add_flags(parser, options, skip={field.name for field in declared(options)} - {name})
+
+
+def options_of(arguments: argparse.Namespace, options: type[Group]) -> Group:
+    """A group of options, from the flags that were given and the defaults of the others."""
+    return options(**parsed(arguments, options))
+
+
 def given(arguments: argparse.Namespace, options: type[Options]) -> dict[str, Any]:
     """The flags of `options` that were given, checked, as keyword arguments."""
     values = parsed(arguments, options)
-    options(**values)
+    options(**values)  # raises if one is refused
     return values
 
 
 def parsed(arguments: argparse.Namespace, options: type[Options]) -> dict[str, Any]:
+    """As `given`, but not yet checked."""
     values = {}
     for field in declared(options):
         if field.name in arguments:
             value = getattr(arguments, field.name)
-            if isinstance(value, _Typed):
+            if isinstance(value, _Unparsed):
                 value = str(value)
                 with suppress(ValueError):  # the option's check refuses it, and says what it takes
                     value = field.metadata["rule"].parse(value)
@@ -65,8 +77,8 @@ def parsed(arguments: argparse.Namespace, options: type[Options]) -> dict[str, A
 
 
 def refuse_gpu(arguments: argparse.Namespace) -> None:
-    """For a command that has no work for one, since `cuda` never falls back."""
-    if given(arguments, DeviceOptions).get("device", "").startswith("cuda"):
+    """For a command that has no work for a GPU: `--device cuda` must never use the CPU instead."""
+    if options_of(arguments, DeviceOptions).device.startswith("cuda"):
         raise OptionError("This command always runs on the CPU. Leave out --device.")
 
 
@@ -84,6 +96,6 @@ def add_feature_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def feature_files(arguments: argparse.Namespace) -> dict[str, Any]:
-    """Those that are given, by their Python names."""
+    """The feature tables that were given, as keyword arguments of `fit` and `update`."""
     files = {name: getattr(arguments, name) for name in ("item_features", "user_features")}
     return {name: path for name, path in files.items() if path is not None}

@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 import gpucf
-from gpucf.cli.flags import add_flags, given
+from gpucf.cli.flags import add_flags, add_one_flag, given
 from gpucf.cli.output import add_output_flags, check_output
 from gpucf.errors import DataError, OptionError
-from gpucf.options.declare import declared
 from gpucf.options.reading import ReadOptions
 from gpucf.options.running import DeviceOptions
 from gpucf.options.serving import DEFAULT_LENGTH, LENGTH, RANKING
@@ -33,25 +32,30 @@ def add_ranking_flag(parser: argparse.ArgumentParser) -> None:
 
 
 def add_encoding_flag(parser: argparse.ArgumentParser) -> None:
-    add_flags(parser, ReadOptions, skip={one.name for one in declared(ReadOptions)} - {"encoding"})
+    add_one_flag(parser, ReadOptions, "encoding")
+
+
+def add_title_flags(parser: argparse.ArgumentParser, description: str) -> None:
+    parser.add_argument("--titles", metavar="FILE", help=description)
+    parser.add_argument(
+        "--title-columns", metavar="ID,TITLE", help="its columns, by name or by position from 1"
+    )
 
 
 def add_list_flags(
-    parser: argparse.ArgumentParser, of_rules: str = "", titles: bool = True
+    parser: argparse.ArgumentParser, rules_note: str = "", titles: bool = True
 ) -> None:
+    """`rules_note` ends the help of --allow and --deny."""
     parser.add_argument(
         "-n", "--n", type=int, default=DEFAULT_LENGTH, help="a list's length (default: %(default)s)"
     )
     parser.add_argument(
-        "--allow", metavar="FILE", help=f"list only these ids, one on each line{of_rules}"
+        "--allow", metavar="FILE", help=f"list only these ids, one on each line{rules_note}"
     )
-    parser.add_argument("--deny", metavar="FILE", help=f"never list these ids{of_rules}")
+    parser.add_argument("--deny", metavar="FILE", help=f"never list these ids{rules_note}")
     parser.set_defaults(titles=None, title_columns=None)
     if titles:
-        parser.add_argument("--titles", metavar="FILE", help="add titles from this file of items")
-        parser.add_argument(
-            "--title-columns", metavar="ID,TITLE", help="its columns, by name or by position from 1"
-        )
+        add_title_flags(parser, "add titles from this file of items")
     add_output_flags(parser)
     add_flags(parser, DeviceOptions)
 

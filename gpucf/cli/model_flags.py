@@ -10,6 +10,7 @@ from gpucf.options.choosing import (
     AUTO,
     FOR_CLICKS,
     FOR_VALUES,
+    algorithms_ending_with,
     check_options,
     likeliest_algorithm,
     option_names,
@@ -37,7 +38,9 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
 def _shared_notes(algorithm: str) -> dict[str, str]:
     """What the other algorithms say of the options that they declare too."""
     notes = dict.fromkeys(option_names(algorithm), "")
-    for other in ALGORITHMS.keys() - {algorithm}:
+    for other in ALGORITHMS:
+        if other == algorithm:
+            continue
         for field in declared(options_class(other)):
             if field.name in notes:
                 notes[field.name] += f". With {other}: {field.metadata['description']}"
@@ -49,7 +52,7 @@ def model_options(arguments: argparse.Namespace) -> dict[str, Any]:
     chosen = arguments.algorithm = arguments.algorithm or AUTO
     likeliest = FOR_VALUES if chosen == AUTO else chosen
     options: dict[str, Any] = {}
-    for name in sorted(ALGORITHMS, key=lambda name: name == likeliest):  # its own rules come last
+    for name in algorithms_ending_with(likeliest):
         options |= parsed(arguments, options_class(name))
     if chosen != AUTO or not getattr(arguments, "warm_start", None):
         check_options(likeliest_algorithm(options) if chosen == AUTO else chosen, options)

@@ -12,15 +12,18 @@ from gpucf.comm.launch import launch
 from gpucf.errors import OptionError
 
 log = logging.getLogger("gpucf")
-GRACE = 1.0  # seconds
+GRACE = 1.0  # seconds that a rank waits before it exits, for rank 0 to print the error
 
 
 class _ToStderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        prefix = "warning: " if record.levelno == logging.WARNING else ""
-        prefix = "gpucf: error: " if record.levelno >= logging.ERROR else prefix
-        # Looked up each time, since the progress bar stands in for it; one write, since a
-        # launcher mixes the output of ranks.
+        prefix = ""
+        if record.levelno >= logging.ERROR:
+            prefix = "gpucf: error: "
+        elif record.levelno == logging.WARNING:
+            prefix = "warning: "
+        # sys.stderr is looked up each time, since the progress bar replaces it. A line takes one
+        # write, since a launcher mixes the output of ranks.
         try:
             sys.stderr.write(f"{prefix}{record.getMessage()}\n")
             sys.stderr.flush()
@@ -36,7 +39,10 @@ def discard(descriptor: int) -> None:
 
 
 def fill_closed_streams() -> None:
-    """A file that took the number of a closed stream would get what libraries print there."""
+    """Open /dev/null in place of any standard stream that is closed.
+
+    Otherwise the next file to be opened would take its number, and get what libraries print there.
+    """
     for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
         if getattr(sys, name) is None:  # each takes the lowest free number, so its own
             setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115

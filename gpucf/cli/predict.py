@@ -3,7 +3,7 @@
 import argparse
 
 import gpucf
-from gpucf.cli.flags import add_flags, given, open_model, refuse_gpu
+from gpucf.cli.flags import add_flags, open_model, options_of, refuse_gpu
 from gpucf.cli.output import add_output_flags, check_output
 from gpucf.options.reading import ReadOptions
 from gpucf.options.running import DeviceOptions
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     refuse_gpu(arguments)
-    reading = ReadOptions(**given(arguments, ReadOptions))
+    reading = options_of(arguments, ReadOptions)
     check_output(arguments.output, arguments.model, *arguments.pairs)
 
     model = open_model(arguments, seen=False)

@@ -5,7 +5,7 @@ import json
 import logging
 
 import gpucf
-from gpucf.cli.flags import given
+from gpucf.cli.flags import options_of
 from gpucf.cli.lists import add_encoding_flag, add_id_flags, asked_ids
 from gpucf.cli.output import check_output
 from gpucf.options.reading import ReadOptions
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    encoding = ReadOptions(**given(arguments, ReadOptions)).encoding
+    encoding = options_of(arguments, ReadOptions).encoding
     check_output(arguments.output, arguments.users)
 
     # The ids come first, so that a slow source keeps no other writer waiting.

@@ -8,7 +8,7 @@ from typing import Any
 
 import gpucf
 from gpucf.cli.config import apply_config
-from gpucf.cli.flags import add_feature_flags, add_flags, feature_files, given
+from gpucf.cli.flags import add_feature_flags, add_flags, feature_files, given, options_of
 from gpucf.cli.model_flags import add_model_flags, make_model, model_options
 from gpucf.cli.notes import leave_it_to_rank_zero, same_on_every_rank
 from gpucf.cli.progress import epoch_display
@@ -53,8 +53,8 @@ def run(arguments: argparse.Namespace) -> None:
             apply_config(arguments, arguments.config)
         options, running = model_options(arguments), given(arguments, RunOptions)
         for group in (HoldOutOptions, PublishOptions):
-            vars(arguments).update(vars(group(**given(arguments, group))))
-        given(arguments, ReadOptions)
+            vars(arguments).update(vars(options_of(arguments, group)))
+        options_of(arguments, ReadOptions)  # to refuse a bad flag now
         _check_together(arguments)
 
     model = make_model(arguments.algorithm, options, running)
@@ -102,17 +102,17 @@ def _fit(model: "gpucf.Model[Any]", arguments: argparse.Namespace, replaces: str
             warm_start=arguments.warm_start,
             replaces=replaces,
             on_epoch=show,
-            read_options=ReadOptions(**given(arguments, ReadOptions)),
+            read_options=options_of(arguments, ReadOptions),
             **feature_files(arguments),
         )
 
 
 def _hold_out(arguments: argparse.Namespace) -> HoldOutOptions:
-    return HoldOutOptions(**given(arguments, HoldOutOptions))
+    return options_of(arguments, HoldOutOptions)
 
 
 def _needs_sample(arguments: argparse.Namespace) -> bool:
-    """Whether the gate has no test ratings, and so must find its own."""
+    """Whether --max-regression has no test ratings, so that `fit` must hold some out for it."""
     has_test = arguments.test is not None or _hold_out(arguments).kind
     return arguments.max_regression is not None and not has_test
 
@@ -135,27 +135,35 @@ def _check_together(arguments: argparse.Namespace) -> None:
         )
     inputs = [*arguments.ratings, arguments.validation, arguments.test, arguments.config]
     inputs += feature_files(arguments).values()
-    for name, others in {
-        "output": [],
-        "checkpoint": [arguments.output, arguments.warm_start],
-    }.items():
-        path = getattr(arguments, name, None)
-        taken = {located(other).resolve() for other in inputs + others if other}
-        if path and located(path).resolve() in taken:
-            role = "an input or the output" if others else "an input"
-            raise OptionError(f"{flag(name)} {path} is also {role}. Choose another name.")
-        if path and taken.intersection(located(path).resolve().parents):
-            raise OptionError(
-                f"{flag(name)} {path} lies in a folder of ratings, so the next run would read it "
-                "as data. Put it elsewhere."
-            )
+    _check_is_apart("output", arguments.output, inputs, "an input")
+    _check_is_apart(
+        "checkpoint",
+        getattr(arguments, "checkpoint", None),
+        [*inputs, arguments.output, arguments.warm_start],
+        "an input or the output",
+    )
+
+
+def _check_is_apart(option: str, path: str | None, others: list[str | None], role: str) -> None:
+    """Refuse a file to write that is one of `others`, or that lies inside one."""
+    taken = {located(other).resolve() for other in others if other}
+    if not path:
+        return
+    target = located(path).resolve()
+    if target in taken:
+        raise OptionError(f"{flag(option)} {path} is also {role}. Choose another name.")
+    if taken.intersection(target.parents):
+        raise OptionError(
+            f"{flag(option)} {path} lies in a folder of ratings, so the next run would read it "
+            "as data. Put it elsewhere."
+        )
 
 
 def _in_words(summary: dict[str, Any]) -> str:
     kind = "synthetic ratings" if summary["synthetic"] else "ratings"
     where = summary["device"]
     if others := summary["ranks"] - 1:
-        where += f" and {others} more rank" if others == 1 else f" and {others} more ranks"
+        where += " and 1 more rank" if others == 1 else f" and {others} more ranks"
     lines = [
         f"{summary['algorithm']}: {summary['ratings']:,} {kind}, {summary['users']:,} users, "
         f"{summary['items']:,} items; {summary['epochs']} epochs on {where} in "

@@ -6,7 +6,7 @@ import logging
 
 import gpucf
 from gpucf.cli.config import config_text, write_config
-from gpucf.cli.flags import add_flags, given
+from gpucf.cli.flags import add_flags, given, options_of
 from gpucf.cli.model_flags import add_model_flags, make_model, model_options
 from gpucf.cli.output import check_output
 from gpucf.options.reading import ReadOptions
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     options, running = model_options(arguments), given(arguments, DeviceOptions)
     limits, held_out = given(arguments, TuneOptions), given(arguments, HoldOutOptions)
-    reading = ReadOptions(**given(arguments, ReadOptions))
+    reading = options_of(arguments, ReadOptions)
     check_output(arguments.output, *arguments.ratings, arguments.validation)
 
     model = make_model(arguments.algorithm, options, running)

@@ -14,6 +14,11 @@ def option_names(algorithm: str) -> set[str]:
     return {field.name for field in declared(options_class(algorithm))}
 
 
+def algorithms_ending_with(algorithm: str) -> list[str]:
+    """The order in which to merge their options, so that a shared one gets `algorithm`'s rule."""
+    return sorted(ALGORITHMS, key=lambda name: name == algorithm)
+
+
 def likeliest_algorithm(given: Collection[str]) -> str:
     """Before the data is known: FPSGD, unless only ALS has these options."""
     is_for_clicks = _takes(FOR_CLICKS, given) and not _takes(FOR_VALUES, given)
@@ -21,7 +26,11 @@ def likeliest_algorithm(given: Collection[str]) -> str:
 
 
 def algorithm_for_clicks(given: Collection[str]) -> str:
-    """`regularization` has another scale in each algorithm, and is FPSGD's wherever it can be."""
+    """ALS, if it has these options.
+
+    `regularization` has another scale in each algorithm. It is taken as FPSGD's, unless it comes
+    with an option that only ALS has.
+    """
     if "regularization" in given:
         return likeliest_algorithm(given)
     return FOR_CLICKS if _takes(FOR_CLICKS, given) else FOR_VALUES
@@ -32,7 +41,8 @@ def _takes(algorithm: str, given: Collection[str]) -> bool:
 
 
 def check_options(algorithm: str, given: dict[str, Any]) -> None:
-    for stray in sorted(given.keys() - option_names(algorithm)):
+    if strays := given.keys() - option_names(algorithm):
+        stray = min(strays)
         owner = next((name for name in ALGORITHMS if stray in option_names(name)), None)
         if owner is None:
             raise OptionError(f"{stray} is not an option of any algorithm.")

@@ -12,12 +12,8 @@ REASONS, DEFAULT_REASONS = whole(1, 100), 3
 
 
 @dataclass(kw_only=True, eq=False)
-class ListOptions(Options):
+class EvaluationOptions(Options):
     n: int = option(DEFAULT_LENGTH, LENGTH, "the length of each list")
-
-
-@dataclass(kw_only=True, eq=False)
-class EvaluationOptions(ListOptions):
     relevant: float | None = option(
         None,
         number("a number", lambda value: True),

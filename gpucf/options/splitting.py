@@ -14,17 +14,18 @@ Moment = float | str | date
 
 
 def _moment(value: Any) -> float | str:
-    """A number, or else a date in ISO form."""
+    """A number, or else a date in ISO form. Raises ValueError for anything else."""
+    text = str(value)
     try:
-        return float(value)
-    except (TypeError, ValueError):
-        datetime.fromisoformat(str(value))
-        return str(value)
+        return float(text)
+    except ValueError:
+        datetime.fromisoformat(text)
+        return text
 
 
 def _is_moment(value: Any) -> bool:
     try:
-        moment = _moment(str(value))
+        moment = _moment(value)
     except ValueError:
         return False
     return isinstance(moment, str) or math.isfinite(moment)
@@ -33,7 +34,7 @@ def _is_moment(value: Any) -> bool:
 MOMENT = Rule(
     "a date such as 2024-01-31 or 2024-01-31T09:30, or a number as in the time column",
     _is_moment,
-    normalise=lambda value: _moment(str(value)),
+    normalise=_moment,
     metavar="DATE",
 )
 
