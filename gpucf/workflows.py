@@ -14,7 +14,7 @@ from gpucf.options.splitting import HoldOutOptions, Moment
 from gpucf.options.training import TuneOptions
 from gpucf.serving.snapshot import Snapshot
 from gpucf.training.fitting import tuning_attempt
-from gpucf.training.holding_out import held_out as after_split
+from gpucf.training.holding_out import held_out as split_inputs
 from gpucf.training.inputs import gather_inputs
 from gpucf.training.session import open_session
 
@@ -66,7 +66,7 @@ def tune(
         if session.comm.size > 1:
             raise OptionError("tune runs in one process. Start it without mpiexec or srun.")
         inputs = gather_inputs(session, ratings, validation, None, read_options)
-        inputs = after_split(session, inputs, held_out, model.seed)
+        inputs = split_inputs(session, inputs, held_out, model.seed)
         options = model.settled(session, inputs, None)
         attempt = tuning_attempt(options, session, inputs, held_out.random_share)
         return search_options(options, fixed, attempt, limits)

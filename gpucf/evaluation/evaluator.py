@@ -12,10 +12,10 @@ from gpucf.device.cpu.backend import CpuBackend
 from gpucf.device.protocol import Backend
 from gpucf.evaluation.metrics import (
     RECENT,
+    Popularity,
     Scores,
     metric_sums,
     metric_values,
-    popular_items,
     ranking_names,
     ranking_sums,
 )
@@ -29,7 +29,7 @@ from gpucf.trained.profile import DataProfile, Pairs, rows_in
 from gpucf.trained.seen import ItemLists, pair_keys
 from gpucf.trained.targets import Target
 
-MOST_SAMPLE = 20_000  # users; more say little more
+MOST_SAMPLE = 20_000  # users to rank; more would hardly change the scores
 # From uint32 user rows and item rows, all with training ratings, to predictions; on the device.
 Predictor = Callable[[np.ndarray, np.ndarray], np.ndarray]
 # From user rows, a length, the allowed items and each user's skipped ones, to listed item rows.
@@ -69,8 +69,16 @@ class Evaluator:
         else:
             least = model.target.least_relevant(model.span) if least is None else least
             relevant = (values >= np.float32(least)) & ~trained
-        alone = SingleCommunicator()
-        return cls(ratings, model, model.target, model.seen, backend, alone, n, relevant, trained)
+        return cls(
+            ratings,
+            model,
+            model.target,
+            model.seen,
+            backend,
+            n=n,
+            relevant=relevant,
+            trained=trained,
+        )
 
     @cached_property
     def pairs(self) -> Pairs:
@@ -91,12 +99,10 @@ class Evaluator:
     def beside_baselines(self, snapshot: Snapshot, group: np.ndarray) -> tuple[Scores, Scores]:
         """All ranking metrics of the model; and popularity's, with recent popularity's if known."""
         listers = [self.lister(snapshot), self.popular]
-        if (recent := self.profile.recent_counts) is not None:
-            counts = self.profile.item_counts  # they break the ties
-            order = recent * (counts.max() + 1) + counts
-            listers.append(lambda _, *rest: popular_items(order, *rest))
-        ours, popular, *more = self.ranking(listers, group, full=True)
-        return ours, popular | {RECENT + name: one[name] for one in more for name in one}
+        if self.profile.recent_counts is not None:
+            listers.append(self._recently_popular)
+        ours, popular, *recent = self.ranking(listers, group, full=True)
+        return ours, popular | {RECENT + name: one[name] for one in recent for name in one}
 
     def predictions(self, snapshot: Snapshot) -> np.ndarray:
         pairs = self.pairs
@@ -122,7 +128,7 @@ class Evaluator:
         return self.errors(predictions)
 
     def errors(self, predictions: np.ndarray, part: np.ndarray | slice = slice(None)) -> Scores:
-        """The target's metrics over some `part` of the pairs. Empty if that is."""
+        """The target's metrics over some `part` of the pairs; none if that part is empty."""
         names, span, xp = self.target.metrics, self.profile.span, self.backend.xp
         return self._means(
             names, metric_sums(names, predictions[part], self._values[part], span, xp)
@@ -140,9 +146,10 @@ class Evaluator:
         baseline = profile.baseline.predict(
             pairs.users[unknown], pairs.items[unknown], profile.span
         )
-        rows = [side.astype(np.uint32) for side in pairs[:2]]
-        for side in rows if len(unknown) else ():
-            side[unknown] = side[is_known.argmax()]
+        rows = [side.astype(np.uint32) for side in (pairs.users, pairs.items)]
+        if len(unknown):
+            for side in rows:
+                side[unknown] = side[is_known.argmax()]
         kept: list[np.ndarray] = [*rows, unknown, baseline]
         return [self.backend.to_device(array) for array in kept]
 
@@ -168,7 +175,7 @@ class Evaluator:
 
     @cached_property
     def rankable_users(self) -> float:
-        """Collective. Those with both training ratings and relevant ones."""
+        """Collective. How many users have both training ratings and relevant ones."""
         own = np.count_nonzero(self.wanted[self.activity > 0])
         return float(self.comm.allreduce(np.array([own], np.float64)).wait()[0])
 
@@ -182,8 +189,29 @@ class Evaluator:
         return lambda rows, n, allowed, skipped: top(rows, n, allowed, skipped, users).rows
 
     def popular(self, _: np.ndarray, n: int, allowed: np.ndarray, skipped: ItemLists) -> np.ndarray:
-        """The baseline's `Lister`."""
-        return popular_items(self.profile.item_counts, n, allowed, skipped)
+        """The baseline's `Lister`, for `ranking`, which always allows the same items."""
+        return self._popularity.top(n, skipped)
+
+    def _recently_popular(
+        self, _: np.ndarray, n: int, allowed: np.ndarray, skipped: ItemLists
+    ) -> np.ndarray:
+        return self._recent_popularity.top(n, skipped)
+
+    @cached_property
+    def _known_items(self) -> np.ndarray:
+        return self.profile.evidence("item") > 0
+
+    @cached_property
+    def _popularity(self) -> Popularity:
+        return Popularity(self.profile.item_counts, self._known_items)
+
+    @cached_property
+    def _recent_popularity(self) -> Popularity:
+        recent, counts = self.profile.recent_counts, self.profile.item_counts
+        assert recent is not None
+        return Popularity(
+            recent * (counts.max() + 1) + counts, self._known_items
+        )  # counts break ties
 
     def ranking(self, listers: list[Lister], group: np.ndarray, full: bool = False) -> list[Scores]:
         """Each lister's means over the users whom `group` flags and who have a relevant rating.
@@ -191,10 +219,7 @@ class Evaluator:
         `full` adds the metrics that an epoch can do without: hit rate, MAP, MRR and coverage.
         """
         assert self.seen is not None
-        users, allowed = (
-            np.flatnonzero(group & (self.wanted > 0)),
-            self.profile.evidence("item") > 0,
-        )
+        users, allowed = np.flatnonzero(group & (self.wanted > 0)), self._known_items
         catalogue = int(np.count_nonzero(allowed))
         length, names = min(self.n, catalogue), ranking_names(self.n, full)
         sums = np.zeros((len(listers), len(names) + 1))
@@ -203,8 +228,8 @@ class Evaluator:
         costs = seen.lengths(self.seen, self._user_rows[users]) + RESULT_COST * length
         for run in seen.batches(costs) if len(users) else ():
             own, rows = users[run], self._user_rows[users[run]]
-            hits, reopened = (lists.take(own) for lists in self._hits_and_reopened)
-            skipped = seen.without(self.seen.take(rows), reopened)
+            hits, held_out = (lists.take(own) for lists in self._hits_and_held_out)
+            skipped = seen.without(self.seen.take(rows), held_out)
             for total, flags, lister in zip(sums, listed, listers, strict=True):
                 top = lister(rows, length, allowed, skipped)
                 total += ranking_sums(top, hits, self.wanted[own], self.n, full)
@@ -218,16 +243,19 @@ class Evaluator:
         return means
 
     @cached_property
-    def _hits_and_reopened(self) -> list[ItemLists]:
-        """Pairs that training held out count as seen, yet are the very ones to rank."""
+    def _hits_and_held_out(self) -> list[ItemLists]:
+        """For each user: the items that are hits, and the seen items that a list must not skip.
+
+        The pairs of a random split's test side are in the seen lists, but are the ones to rank.
+        """
         assert self.seen is not None
         owners, items = self.ratings.user_rows(), self.pairs.items
-        hits, reopened = items >= 0, seen.holds(self.seen, self._user_rows[owners], items)
+        hits, held_out = items >= 0, seen.holds(self.seen, self._user_rows[owners], items)
         if self.relevant is not None:
             hits &= self.relevant
         if self.trained is not None:
-            reopened &= ~self.trained
-        keys = (np.sort(pair_keys(owners[chosen], items[chosen])) for chosen in (hits, reopened))
+            held_out &= ~self.trained
+        keys = (np.sort(pair_keys(owners[chosen], items[chosen])) for chosen in (hits, held_out))
         return [ItemLists.of_keys(one, len(self._user_rows)) for one in keys]
 
     def _means(self, names: tuple[str, ...], sums: np.ndarray) -> Scores:
@@ -236,5 +264,5 @@ class Evaluator:
 
 
 def ndcg_first(ranking: Scores) -> Scores:
-    """It is the least noisy of the ranking metrics, and so the one that decides."""
+    """Puts NDCG first, since the first metric decides and NDCG is the least noisy."""
     return dict(sorted(ranking.items(), key=lambda score: not score[0].startswith("ndcg")))

@@ -1,4 +1,7 @@
-"""Tells a faulty export from what an old model knows of its own data. No score would show these."""
+"""Refuses a faulty export of the ratings: cut short, stale, or with its columns mixed up.
+
+Held-out scores would not show such faults, so the data is compared with the old model's instead.
+"""
 
 import numpy as np
 
@@ -21,7 +24,7 @@ def refusal(reason: str) -> RegressionError:
 
 
 def check_coverage(new: TrainedModel, old: TrainedModel, limit: float) -> None:
-    """An export that was cut short loses its held-out pairs too."""
+    """Refuse a model that lacks many of the old ids. Their held-out pairs would be missing too."""
     for side in SIDES:
         counts = old.counts(side)
         rows = trained_rows(new.ids(side).lookup(old.ids(side).column), new.counts(side))
@@ -34,7 +37,10 @@ def check_coverage(new: TrainedModel, old: TrainedModel, limit: float) -> None:
 
 
 def sizes(model: TrainedModel) -> np.ndarray:
-    """The ratings without and with the held-out ones, since only that share may have changed."""
+    """The number of ratings, without and with the held-out ones.
+
+    A larger test share shrinks only the first, and is no sign of a faulty export.
+    """
     cut = model.summary.get("held_out", {})
     held_out = model.split.test_size if model.split else cut.get("share", 0)
     # Updates count too, unless the model cannot tell a rating that came twice.
@@ -43,9 +49,9 @@ def sizes(model: TrainedModel) -> np.ndarray:
 
 
 def check_size_and_age(now: np.ndarray, latest_times: list[float], old: TrainedModel) -> None:
-    """An export in time order that is cut short, or stale, keeps its ids and may score better.
+    """Refuse data that has shrunk or is older. `now` holds the `sizes` of the new model.
 
-    `now` holds the `sizes` of the new model.
+    An export in time order that is cut short, or stale, keeps its ids and may even score better.
     """
     before = sizes(old)
     if (now < (1 - MOST_SHRUNK) * before).all():

@@ -15,6 +15,7 @@ TINY = 1e-7  # keeps a logarithm finite
 HOST_PIECE = 1 << 16  # pairs; keeps the temporary arrays small
 RANKING_METRICS = ("precision", "recall", "ndcg")  # all that an epoch is scored by
 MORE_RANKING_METRICS = ("hit_rate", "map", "mrr")
+BASELINE = "baseline_"  # before a metric's name, for the baseline's score
 RECENT = "recent_"  # before a metric's name, among the baselines' scores
 GROUPS = 20  # of users or pairs, whose spread shows what chance does
 
@@ -32,7 +33,7 @@ class PairedScores(NamedTuple):
         """`whole`, and each row of `groups`, holds the new model's score and the old one's."""
         gaps = groups[:, 0] - groups[:, 1]
         error = float(gaps.std(ddof=1)) / len(gaps) ** 0.5 if len(gaps) > 1 else math.inf
-        return cls(metric, whole[0], whole[1], error)
+        return cls(metric, new=whole[0], old=whole[1], standard_error=error)
 
 
 def _squared(xp: Any, predictions: np.ndarray, values: np.ndarray, _: ValueRange) -> np.ndarray:
@@ -133,24 +134,31 @@ def ranking_sums(
     return np.array([*sums, len(totals)])
 
 
-def popular_items(
-    counts: np.ndarray, n: int, allowed: np.ndarray, skipped: ItemLists
-) -> np.ndarray:
-    """The popularity baseline: like the rows of `Ranker.top`, with `counts` as everyone's score."""
-    from_most = np.flatnonzero(allowed)[np.argsort(-counts[allowed], kind="stable")]
-    standings = np.full(len(counts), len(counts), np.uint32)
-    standings[from_most] = np.arange(len(from_most))
-    users = np.arange(len(skipped.offsets) - 1)
-    top, reach = np.full((len(users), n), -1, np.int32), n
-    while len(users):
-        reach = min(3 * reach, len(from_most))
-        lists = skipped.take(users)
-        entries = np.flatnonzero((standings < reach).take(lists.items))
-        owners = np.repeat(np.arange(len(users)), np.diff(np.searchsorted(entries, lists.offsets)))
-        free = np.ones((len(users), reach), bool)
-        free[owners, standings[lists.items[entries]]] = False
-        places = free.cumsum(axis=1, dtype=np.int32)
-        who, which = np.nonzero(free & (places <= n))
-        top[users[who], places[who, which] - 1] = from_most[which]
-        users = users[(top[users, -1] < 0) & (reach < len(from_most))]
-    return top
+class Popularity:
+    """The baseline for lists: every user gets the items with the highest `counts`.
+
+    The items are sorted once, and not for each batch of users.
+    """
+
+    def __init__(self, counts: np.ndarray, allowed: np.ndarray) -> None:
+        self._order = np.flatnonzero(allowed)[np.argsort(-counts[allowed], kind="stable")]
+        self._ranks = np.full(len(counts), len(counts), np.uint32)  # each item's place in that
+        self._ranks[self._order] = np.arange(len(self._order))
+
+    def top(self, n: int, skipped: ItemLists) -> np.ndarray:
+        """Like the rows of `Ranker.top`. Users whose lists are not yet full look ever deeper."""
+        order, ranks = self._order, self._ranks
+        users = np.arange(len(skipped.offsets) - 1)
+        top, depth = np.full((len(users), n), -1, np.int32), n
+        while len(users):
+            depth = min(3 * depth, len(order))
+            lists = skipped.take(users)
+            entries = np.flatnonzero((ranks < depth).take(lists.items))
+            lengths = np.diff(np.searchsorted(entries, lists.offsets))
+            free = np.ones((len(users), depth), bool)
+            free[np.repeat(np.arange(len(users)), lengths), ranks[lists.items[entries]]] = False
+            places = free.cumsum(axis=1, dtype=np.int32)
+            who, which = np.nonzero(free & (places <= n))
+            top[users[who], places[who, which] - 1] = order[which]
+            users = users[(top[users, -1] < 0) & (depth < len(order))]
+        return top

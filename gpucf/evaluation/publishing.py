@@ -27,6 +27,7 @@ from gpucf.io.outputs import taking_turn
 from gpucf.options.declare import NOT_NEGATIVE
 from gpucf.serving.snapshot import Snapshot
 from gpucf.serving.updating import before_updates, brought_by_updates, with_newcomers
+from gpucf.trained.model import TrainedModel
 from gpucf.trained.model_file import has_seen_lists, is_libmf, read_model
 from gpucf.trained.origin import GateSample, Origin
 from gpucf.trained.profile import Pairs
@@ -34,9 +35,9 @@ from gpucf.trained.seen import SpreadSeen
 
 log = logging.getLogger("gpucf")
 LEAST_PAIRS = 20
-# A loss counts only past so many standard errors: of the lists of a model of values, since NDCG is
-# far noisier than the RMSE for which the limit was chosen; and on a sample, which may be small.
-ERRORS_OF_LISTS, ERRORS_OF_SAMPLE = 3, 2
+# In two cases, a loss past the limit is put down to chance if it is within so many standard errors.
+CHANCE_OF_LISTS = 3  # of a model of values: NDCG is far noisier than the RMSE that the limit is for
+CHANCE_OF_SAMPLE = 2  # on the sample that `fit` held out for `replaces`, which may be small
 
 
 @contextmanager
@@ -47,7 +48,7 @@ def compared(
     held_out: Ratings | None,
     limit: float | None,
 ) -> Iterator[dict[str, Any]]:
-    """Collective. Rank 0 judges, and holds its turn at `path` while the block saves the model."""
+    """Collective. Rank 0 compares, and keeps other writers of `path` waiting during the block."""
     team, model = origin.team, snapshot.model
     with team.together("publish"), ExitStack() as turn:
         limit = NOT_NEGATIVE.check("max_regression", limit)
@@ -56,7 +57,7 @@ def compared(
             check_is_ratings("held_out", held_out)
             held_out = gather_ratings(held_out, team, snapshot.threads)
             if isinstance(model.seen, SpreadSeen):
-                snapshot = Snapshot(replace(model, seen=model.seen.on_rank_zero()), *snapshot.given)
+                snapshot = _with_model(snapshot, replace(model, seen=model.seen.on_rank_zero()))
         if team.rank == 0:
             turn.enter_context(taking_turn(path, origin.access))
             check_comparable(path)
@@ -107,12 +108,12 @@ def _compare(
     if isinstance(held_out, GateSample):
         ratings, rest, new = held_out
         is_fair = old.untrained(ratings) | brought_by_updates(old, ratings)
-        # Or else the new model would win just by knowing today's users.
+        # The old model learns the new users too, or it would lose just by not knowing them.
         old = with_newcomers(before_updates(old), rest, snapshot.threads)
-        snapshot, errors = Snapshot(new, *snapshot.given), ERRORS_OF_SAMPLE
+        snapshot, chance = _with_model(snapshot, new), CHANCE_OF_SAMPLE
         cure = f"Was {path} replaced during the training? Fit again, with replaces={str(path)!r}."
     else:
-        ratings, errors = held_out, 0
+        ratings, chance = held_out, 0
         is_fair = old.untrained(ratings) & ~new.trained_on(ratings)
         if is_future:
             is_fair = _on_equal_terms(is_fair, new.align(ratings), old.align(ratings))
@@ -124,39 +125,45 @@ def _compare(
             f"Only {is_fair.sum():,} of the {len(ratings):,} held-out pairs are new to both "
             f"models, too few to compare them. {cure}"
         )
-    # Ratings from all times count against a trend, and updates may have shown it the future.
+    # Only later ratings can judge a trend, and only if no update has taught them to the old one.
     if not is_future or old.updated_users is not None:
-        snapshot, old = Snapshot(new.without_trend(), *snapshot.given), old.without_trend()
+        snapshot, old = _with_model(snapshot, new.without_trend()), old.without_trend()
     unfair, fair = ratings.divide(is_fair, threads=snapshot.threads)
-    return _judge(snapshot, Snapshot(old, *snapshot.given), fair, unfair, limit, errors)
+    return _compare_scores(snapshot, _with_model(snapshot, old), fair, unfair, limit, chance)
+
+
+def _with_model(snapshot: Snapshot, model: TrainedModel) -> Snapshot:
+    """A snapshot of another model, on the same device and threads."""
+    device, threads = snapshot.given
+    return Snapshot(model, device, threads)
 
 
 def _on_equal_terms(is_fair: np.ndarray, new: Pairs, old: Pairs) -> np.ndarray:
     """Without the ids that only one model knows, if enough pairs are left.
 
-    A later cut knows more of the future's users and items, on which even a broken model would win.
+    The model that was split later knows more of the test ids, so it would win even if broken.
     """
     is_equal = ((new.users >= 0) == (old.users >= 0)) & ((new.items >= 0) == (old.items >= 0))
     return is_fair & is_equal if (is_fair & is_equal & new.known).sum() >= LEAST_PAIRS else is_fair
 
 
-def _judge(
-    new: Snapshot, old: Snapshot, fair: Ratings, unfair: Ratings, limit: float, errors: float
+def _compare_scores(
+    new: Snapshot, old: Snapshot, fair: Ratings, unfair: Ratings, limit: float, chance: float
 ) -> dict[str, Any]:
-    """A loss of up to so many standard `errors` is put down to chance."""
+    """A loss of up to `chance` standard errors is accepted, even past the `limit`."""
     where, facts = f"On {len(fair):,} pairs that neither model trained on", {"pairs": len(fair)}
     if new.model.target.is_ranking:
         new.recommender().skipped(include_seen=False)  # refuses a model with no seen lists
         if not (lists := compare_lists(new, old, fair, unfair)):
             raise refusal("None of the held-out pairs is a click.")
-        return {"comparison": facts | _verdict(where, lists.scores, limit, errors)}
-    result = {"comparison": facts | _verdict(where, _compare_errors(new, old, fair), limit, errors)}
+        return {"comparison": facts | _verdict(where, lists.scores, limit, chance)}
+    result = {"comparison": facts | _verdict(where, _compare_errors(new, old, fair), limit, chance)}
     if new.model.choices or old.model.choices:
         if new.model.seen is None or not (lists := compare_lists(new, old, fair, unfair)):
             log.warning("No user can be ranked, so the lists are not compared.")
             return result
         where = f"In the lists of {lists.users:,} users"
-        verdict = _verdict(where, lists.scores, limit, ERRORS_OF_LISTS)
+        verdict = _verdict(where, lists.scores, limit, CHANCE_OF_LISTS)
         result["list_comparison"] = {"users": lists.users} | verdict
     return result
 
@@ -174,15 +181,15 @@ def _compare_errors(new: Snapshot, old: Snapshot, ratings: Ratings) -> PairedSco
     return PairedScores.of(name, whole, np.array(groups))
 
 
-def _verdict(where: str, scores: PairedScores, limit: float, errors: float) -> dict[str, Any]:
-    """The figures, if the regression is within the limit or within so many standard `errors`."""
+def _verdict(where: str, scores: PairedScores, limit: float, chance: float) -> dict[str, Any]:
+    """The figures, if the regression is within the limit or within `chance` standard errors."""
     name, now, before, standard_error = scores
     loss = badness(name, now) - badness(name, before)
     regression = loss / max(abs(before), 1e-12)
     verdict = f"{where}, the new model's {name} is {now:.4f} and the old one's {before:.4f}"
     if not regression <= limit:
         verdict += f": {regression:.2%} worse"
-        if not (errors and loss <= errors * standard_error):
+        if not (chance and loss <= chance * standard_error):
             raise refusal(f"{verdict}, past the limit of {limit:.2%}.")
         verdict += ", which chance can explain"
     log.info("%s.", verdict)

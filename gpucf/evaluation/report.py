@@ -7,6 +7,7 @@ from typing import Any
 
 from gpucf.data.ratings import Ratings
 from gpucf.errors import DataError, SetupError
+from gpucf.evaluation.metrics import BASELINE
 from gpucf.evaluation.scores import as_table, as_text, by_activity, evaluate, from_summary, legend
 from gpucf.evaluation.verdict import verdict
 from gpucf.io.locations import PathLike
@@ -83,15 +84,14 @@ def _sections(snapshot: Snapshot, ratings: Ratings | None) -> Iterator[str]:
 
     yield "<h2>Held-out scores</h2>"
     yield _table(as_table(scores)) + _text(legend(scores)) if scores else _text("There are none.")
+    yield "<h2>Error by user activity</h2>"
     if ratings is None:
-        yield "<h2>Error by user activity</h2>"
         yield _text("This needs held-out ratings: gpucf report MODEL RATINGS.")
     else:
         groups = by_activity(snapshot, ratings)
         size, metric, *_ = next(iter(groups.values()))
-        yield "<h2>Error by user activity</h2>"
         yield _image(charts.by_activity(groups, metric), f"{metric} by user activity")
-        names = size, metric, f"baseline_{metric}"
+        names = size, metric, BASELINE + metric
         rows = [[span, *(one[name] for name in names)] for span, one in groups.items()]
         yield _table([["user's training ratings", size, metric, "baseline"], *rows])
 

@@ -1,4 +1,4 @@
-"""The report's charts. Each is returned as the data address of an SVG image."""
+"""The report's charts. Each is returned as the data URL of an SVG image."""
 
 import base64
 import io
@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from gpucf.evaluation.metrics import BASELINE
 from gpucf.trained.model import Epoch
 
 COLOURS = {"train": "#8a94a3", "validation": "#d9822b", "test": "#1f6fb5"}
@@ -19,7 +20,7 @@ def _figure(height: float) -> Figure:
     return Figure(figsize=(WIDTH, height), layout="constrained")
 
 
-def _address(figure: Figure) -> str:
+def _data_url(figure: Figure) -> str:
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
     image = io.BytesIO()
@@ -48,18 +49,18 @@ def learning_curves(history: list[Epoch]) -> str:
             axes.plot(*np.transpose(points), ".-", color=COLOURS[part], label=part, markersize=4)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.legend(frameon=False)
-    return _address(figure)
+    return _data_url(figure)
 
 
 def by_activity(groups: dict[str, dict[str, Any]], metric: str) -> str:
     figure = _figure(3)
     axes = figure.add_subplot(xlabel="the user's training ratings", ylabel=metric)
-    for label, name, part in ("baseline", f"baseline_{metric}", "train"), ("model", metric, "test"):
+    for label, name, part in ("baseline", BASELINE + metric, "train"), ("model", metric, "test"):
         values = [scores[name] for scores in groups.values()]
         axes.plot(range(len(groups)), values, "o-", color=COLOURS[part], label=label)
     axes.set_xticks(range(len(groups)), list(groups))
     axes.legend(frameon=False)
-    return _address(figure)
+    return _data_url(figure)
 
 
 def time_spent(seconds: dict[str, float]) -> str:
@@ -71,7 +72,7 @@ def time_spent(seconds: dict[str, float]) -> str:
     axes.bar_label(bars, fmt="%.2f", padding=3)
     axes.margins(x=0.1)
     axes.invert_yaxis()
-    return _address(figure)
+    return _data_url(figure)
 
 
 def heat_map(means: np.ndarray) -> str:
@@ -84,4 +85,4 @@ def heat_map(means: np.ndarray) -> str:
         places = np.arange(0, len(order), -(-len(order) // 24))
         set_ticks(places, order[places])
     figure.colorbar(image, label="block mean")
-    return _address(figure)
+    return _data_url(figure)

@@ -9,14 +9,13 @@ import numpy as np
 from gpucf.data.ratings import Ratings
 from gpucf.errors import DataError
 from gpucf.evaluation.evaluator import Evaluator
-from gpucf.evaluation.metrics import RECENT, Scores
+from gpucf.evaluation.metrics import BASELINE, RECENT, Scores
 from gpucf.options.serving import EvaluationOptions
 from gpucf.serving.new_ratings import check_kind, checked_pairs, without_missing
 from gpucf.serving.snapshot import Snapshot
 
 log = logging.getLogger("gpucf")
 Evaluation = dict[str, Any]
-BASELINE = "baseline_"
 ACTIVITY_STEPS = (0, 1, 5, 10, 20, 50, 100, 200, 500, 1000)
 
 
@@ -60,7 +59,8 @@ def by_activity(snapshot: Snapshot, ratings: Ratings) -> dict[str, Evaluation]:
     steps = np.searchsorted(ACTIVITY_STEPS, evaluator.activity, "right") - 1
     spans = (f"{low:,}-{high - 1:,}" for low, high in pairwise(ACTIVITY_STEPS[1:]))
     names = ["0", *spans, f"{ACTIVITY_STEPS[-1]:,}+"]
-    groups = {names[step]: steps == step for step in np.unique(steps[ratings.user_rows()])}
+    has_ratings = np.diff(ratings.matrix.offsets) > 0
+    groups = {names[step]: steps == step for step in np.unique(steps[has_ratings])}
     if evaluator.target.is_ranking:
         scores = [_ranking(evaluator, snapshot, group) for group in groups.values()]
     else:
@@ -133,4 +133,6 @@ def as_table(scores: Evaluation) -> list[list[str]]:
 def as_text(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.4f}"
-    return f"{value:,}" if type(value) is int else "" if value is None else str(value)
+    if type(value) is int:
+        return f"{value:,}"
+    return "" if value is None else str(value)

@@ -44,10 +44,16 @@ def search_options(
         search.study.optimize(search.attempt, limits.trials - 1, limits.timeout)
     best = search.study.best_trial
     trials = [{**t.params, search.metric: t.user_attrs.get("score")} for t in search.study.trials]
-    scores = best.user_attrs["score"], search.study.trials[0].user_attrs["score"]
-    # What training chooses by itself is best left to it, since the data will change.
+    # If the first trial wins, fix nothing: training then adapts its own choices to later data.
     found = best.params if best.number else {}
-    return Tuned(given | found, search.metric, *scores, trials, options.algorithm)
+    return Tuned(
+        options=given | found,
+        metric=search.metric,
+        score=best.user_attrs["score"],
+        default_score=trials[0][search.metric],
+        trials=trials,
+        algorithm=options.algorithm,
+    )
 
 
 class _Search:
@@ -70,18 +76,23 @@ class _Search:
         patience = UNPRUNED_RANKING_EPOCHS if parameters.target.is_ranking else UNPRUNED_EPOCHS
         self.study = optuna.create_study(
             sampler=optuna.samplers.TPESampler(seed=options.seed % 2**32, n_startup_trials=8),
-            pruner=optuna.pruners.MedianPruner(UNPRUNED_TRIALS, patience),
+            pruner=optuna.pruners.MedianPruner(
+                n_startup_trials=UNPRUNED_TRIALS, n_warmup_steps=patience
+            ),
         )
-        first = {"params": centres, "distributions": self._space, "user_attrs": {"score": score}}
-        self.study.add_trial(optuna.trial.create_trial(value=badness(self.metric, score), **first))
+        first = optuna.trial.create_trial(
+            value=badness(self.metric, score),
+            params=centres,
+            distributions=self._space,
+            user_attrs={"score": score},
+        )
+        self.study.add_trial(first)
         log.info("trial   1: %s %.4f with the options as given", self.metric, score)
 
-    def _around(self, centre: float, gains: SearchRange) -> Any:
-        low, high = (
-            max(centre * gains.least, gains.limits[0]),
-            min(centre * gains.most, gains.limits[1]),
-        )
-        if gains.limits[0]:
+    def _around(self, centre: float, searched: SearchRange) -> Any:
+        lowest, highest = searched.limits
+        low, high = max(centre * searched.least, lowest), min(centre * searched.most, highest)
+        if lowest > 0:  # the option is a whole number
             return self._optuna.distributions.IntDistribution(int(low), int(high), log=True)
         return self._optuna.distributions.FloatDistribution(low, high, log=True)
 

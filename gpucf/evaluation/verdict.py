@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpucf.evaluation.metrics import RECENT, badness, ndcg_name
-from gpucf.evaluation.scores import BASELINE, Evaluation
+from gpucf.evaluation.metrics import BASELINE, RECENT, badness, ndcg_name
+from gpucf.evaluation.scores import Evaluation
 from gpucf.options.serving import DEFAULT_LENGTH
 from gpucf.trained.model import TrainedModel
 
@@ -54,8 +54,8 @@ def _comparisons(model: TrainedModel, scores: Evaluation) -> Iterator[_Compariso
         ("lists", "popularity", ndcg, BASELINE, LISTS_TIE),
         ("lists", "recent popularity", ndcg, BASELINE + RECENT, LISTS_TIE),
     ]
-    for error in model.target.metrics[:1]:
-        rivals.append(("predictions", "biases alone", error, BASELINE, ERRORS_TIE))
+    if errors := model.target.metrics:
+        rivals.append(("predictions", "biases alone", errors[0], BASELINE, ERRORS_TIE))
     for subject, rival, metric, prefix, tie in rivals:
         if prefix + metric in scores:
             yield _Comparison(subject, rival, metric, scores[metric], scores[prefix + metric], tie)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpucf.device.cpu.backend import CpuBackend
-from gpucf.evaluation.metrics import popular_items
+from gpucf.evaluation.metrics import Popularity
 from gpucf.serving.top import make_ranker
 from gpucf.trained.seen import ItemLists
 
@@ -100,5 +100,5 @@ def test_the_popularity_baseline_equals_brute_force(users, items, count):
     vectors, item_vectors, counts, allowed, skipped = case(users, items, 1, items, whole=True)
     expected, _ = brute_force(count, 0 * vectors, item_vectors, counts, allowed, skipped)
     np.testing.assert_array_equal(
-        popular_items(counts, count, allowed, lists_of(skipped)), expected
+        Popularity(counts, allowed).top(count, lists_of(skipped)), expected
     )
