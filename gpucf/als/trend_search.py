@@ -1,4 +1,4 @@
-"""Chooses the trend on the latest training clicks, as a model that lacks them would list them."""
+"""Chooses the trend that best predicts the latest clicks, for a model that has forgotten them."""
 
 import logging
 from collections.abc import Callable
@@ -20,8 +20,10 @@ from gpucf.training.recency import Recency
 
 log = logging.getLogger("gpucf")
 HALF_LIVES = 1 / 128, 1 / 32, 1 / 10, 1 / 3  # of the clicks' median age
-STRENGTHS = 0.5, 1.0, 1.4
-DEPTH, SAMPLE, GROUPS = 20, 3000, 10  # of a list; users who are ranked; groups of those
+USUAL_STRENGTH = 1.0
+STRENGTHS = 0.5, USUAL_STRENGTH, 1.4
+DEPTH = 20  # the length of a list
+SAMPLE, GROUPS = 3000, 10  # users who are ranked; groups of those, to find the standard error
 LEAST_USERS = 50
 LEAST_GAIN, STANDARD_ERRORS = 0.05, 3
 PIECE = 1 << 21
@@ -30,13 +32,15 @@ PIECE = 1 << 21
 def _count(
     job: Job, is_click: np.ndarray, times: np.ndarray, half_life: float, now: float
 ) -> Trend:
-    """Collective. Of the flagged ratings, at no strength. One with no time counts as old."""
+    """Collective. The flagged ratings' trend, at a strength of 0. One with no time is old."""
     columns, sums = job.data.ratings.matrix.columns, np.zeros((2, len(job.data.item_counts)))
     for run in slices(len(columns), PIECE):
         items, ages = columns[run][is_click[run]], np.maximum(now - times[run][is_click[run]], 0)
         weights = np.nan_to_num(np.exp2(-ages / (half_life * DAY)))
-        sums += [np.bincount(items, one, sums.shape[1]) for one in (weights, None)]
-    return Trend(half_life, 0.0, now, *job.comm.allreduce(sums).wait())
+        sums[0] += np.bincount(items, weights, minlength=sums.shape[1])
+        sums[1] += np.bincount(items, minlength=sums.shape[1])
+    recent, total = job.comm.allreduce(sums).wait()
+    return Trend(half_life=half_life, strength=0.0, now=now, recent=recent, total=total)
 
 
 def _first_times(ratings: Ratings) -> np.ndarray | None:
@@ -69,7 +73,7 @@ def search_trend(
     """
     recency, ratings = job.data.recency, job.data.ratings
     assert recency
-    # Lists leave out what a user has chosen before, so only first choices are to be foreseen.
+    # Lists leave out what a user has chosen before, so only first choices can be predicted.
     cut = (Recency.of(_first_times(ratings), job.data.count, job.comm) or recency).cut
     times = _times_at(ratings, cut)
     is_latest = times > cut
@@ -80,7 +84,7 @@ def search_trend(
     future = ratings.select(is_latest & is_click & has_earlier.repeat(counts), threads=job.threads)
     age = (recency.now - recency.median) / DAY  # a few dates of 1970 do not stretch it
     half_lives = [half_life] if half_life else [age * share for share in HALF_LIVES]
-    chosen = half_life, STRENGTHS[1]
+    strength = USUAL_STRENGTH
 
     if job.total(int(np.count_nonzero(np.diff(future.matrix.offsets))))[0] >= LEAST_USERS:
         lister_for, evaluator = unlearn(is_latest), job.evaluator(future, CLICKS)
@@ -93,24 +97,32 @@ def search_trend(
             return max(trends, key=lambda trend: score(lister_for(trend.gains)))
 
         counted = [_count(job, is_earlier, times, days, cut) for days in half_lives]
-        trend = best([replace(one, strength=STRENGTHS[1]) for one in counted])
-        trend = best([replace(trend, strength=strength) for strength in STRENGTHS])
+        trend = best([replace(one, strength=USUAL_STRENGTH) for one in counted])
+        trend = best([replace(trend, strength=one) for one in STRENGTHS])
         listers = lister_for(trend.gains), lister_for(np.ones_like(trend.gains))
-        groups = [sample & (future.users.hashes() % GROUPS == group) for group in range(GROUPS)]
+        group_of_user = future.users.hashes() % GROUPS
+        groups = [sample & (group_of_user == group) for group in range(GROUPS)]
         by_group = np.array([[score(lister, users) for lister in listers] for users in groups])
         ndcg = PairedScores.of(ndcg_name(DEPTH), by_group.mean(axis=0).tolist(), by_group)
         least_gain = max(LEAST_GAIN * ndcg.old, STANDARD_ERRORS * ndcg.standard_error)
-        is_clear = ndcg.new - ndcg.old > least_gain
         log.info(
             "On the latest clicks, NDCG at %d is %.4f with the best trend and %.4f with none.",
-            *(DEPTH, ndcg.new, ndcg.old),
+            DEPTH,
+            ndcg.new,
+            ndcg.old,
         )
-        chosen = trend.half_life if is_clear else half_life, trend.strength
-    if not chosen[0]:
+        strength = trend.strength
+        if ndcg.new - ndcg.old > least_gain:
+            half_life = trend.half_life
+    if not half_life:
         return None
-    log.info("Lists follow a trend with a half-life of %.3g days, at a strength of %g.", *chosen)
+    log.info(
+        "Lists follow a trend with a half-life of %.3g days, at a strength of %g.",
+        half_life,
+        strength,
+    )
     times = _times_at(ratings, np.inf)
-    trend = _count(job, is_click, times, chosen[0], recency.now)
-    # So that an update which repeats the last clicks does not count them again.
-    soon = times[times < recency.now + chosen[0] * DAY].max(initial=recency.now)
-    return replace(trend, strength=chosen[1], now=max(gather_values(job.comm, float(soon))))
+    trend = _count(job, is_click, times, half_life, recency.now)
+    # `now` moves on to the last click, so that an update which repeats it does not count it again.
+    last = times[times < recency.now + half_life * DAY].max(initial=recency.now)
+    return replace(trend, strength=strength, now=max(gather_values(job.comm, float(last))))

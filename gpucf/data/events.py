@@ -71,4 +71,6 @@ def spelled_weights(weights: Mapping[str, float]) -> str:
 def _listed(found: Mapping[str, int]) -> str:
     names = sorted(found, key=lambda name: (-found[name], name))
     listed = ", ".join(f"{shown(name)} ({found[name]:,})" for name in names[:_MOST_LISTED])
-    return listed + (f" and {len(names) - _MOST_LISTED:,} more" if names[_MOST_LISTED:] else "")
+    return listed + (
+        f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
+    )

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from gpucf.data.arrays import Text, flags_from_arrow, from_arrow, one_chunk, to_arrow
 from gpucf.data.roles.cells import MISSING, TRUTH, is_date, mostly, readings, shown
-from gpucf.data.times import parse_times
+from gpucf.data.times import PLAIN_NUMBER, parse_times
 from gpucf.data.twins import SAVED_AS_FLOAT
 from gpucf.errors import DataError
 from gpucf.lazy import cached_property
@@ -22,8 +22,8 @@ from gpucf.lazy import cached_property
 _TAG = "\x02"  # comes before each tag of a list whose tags are already told apart
 _SEPARATORS = "|;,"  # an earlier one is less likely to be part of a tag
 _BRACKETED = r"(?s)^\[.*\]$|^\{.*\}$"
+_LIST = f"^{_TAG}|{_BRACKETED}"  # a cell that needs no separator
 _ELEMENT = r"""\s*(?:'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|([^,]+))\s*,?"""
-_PLAIN_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _TRUTH = TRUTH | {"yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0}
 _SAMPLE = 200
 
@@ -106,7 +106,7 @@ class Column:
 
     @cached_property
     def rows(self) -> np.ndarray:
-        """Those that have a value."""
+        """The rows that have a value."""
         return np.flatnonzero(self.places >= 0)
 
     @cached_property
@@ -118,7 +118,7 @@ class Column:
     def numbers(self) -> np.ndarray:
         """The number that each value spells, or NaN. True is 1, and $5 and 5% are 5."""
         numbers = np.full(len(self.values), np.nan)
-        is_plain = matches(self.values, _PLAIN_NUMBER)
+        is_plain = matches(self.values, PLAIN_NUMBER)
         plain = self.values.filter(to_arrow(is_plain))
         numbers[is_plain] = from_arrow(plain.cast(pa.float64()), np.float64)
         spelled = matches(self.values, r"^[-+\x{2212}\p{Sc}\pZ]*\d[\d.,'\pZ]*[%\p{Sc}]?$")
@@ -134,7 +134,7 @@ class Column:
         return np.where(np.isfinite(numbers), numbers, np.nan)
 
     def doubtful_number(self) -> int | None:
-        """A value such as 1.234, if no other shows whether its mark is a decimal one."""
+        """The place of a value such as 1.234, unless others show whether its mark is decimal."""
         doubtful = matches(self.values, r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$")
         is_settled = (matches(self.values, "[.,]") & ~doubtful).any()
         return int(doubtful.argmax()) if doubtful.any() and not is_settled else None
@@ -149,7 +149,7 @@ class Column:
     def dates(self) -> np.ndarray:
         """Each value as seconds since 1970, or NaN. A year alone is its first day."""
         text = pc.replace_substring_regex(self.values, r"^(\d{4})$", r"\1-01-01")
-        seconds = np.where(matches(text, _PLAIN_NUMBER), np.nan, parse_times(text))
+        seconds = np.where(matches(text, PLAIN_NUMBER), np.nan, parse_times(text))
         either_way = matches(text, r"^0?[1-9]\d?[/-]0?[1-9]\d?[/-]\d\d")
         if either_way.any() and np.isnan(seconds[either_way]).all():
             raise DataError(
@@ -159,8 +159,8 @@ class Column:
         return seconds
 
     def separator(self) -> str:
-        """What stands between tags, if anything. A few stray marks do not outvote a common one."""
-        is_plain = ~matches(self.values, f"^{_TAG}|{_BRACKETED}")
+        """What stands between tags, if anything. A mark that few cells have is passed over."""
+        is_plain = ~matches(self.values, _LIST)
         cells = {
             mark: self.counts[
                 is_plain & flags_from_arrow(pc.match_substring(self.values, mark))
@@ -172,7 +172,7 @@ class Column:
     def tags(self, separator: str) -> Tags:
         text = self.values
         if separator:
-            is_list = to_arrow(matches(text, f"^{_TAG}|{_BRACKETED}"))
+            is_list = to_arrow(matches(text, _LIST))
             text = pc.if_else(is_list, text, pc.replace_substring(text, separator, _TAG))
         if (is_bracketed := matches(self.values, _BRACKETED)).any():
             mask = to_arrow(is_bracketed)

@@ -20,10 +20,10 @@ from gpucf.wording import counted
 
 log = logging.getLogger("gpucf")
 UNNAMED = "column "  # and its position, where a table has no header
-KNOTS = 8
-FEW_VALUES = 32  # up to so many may be codes, such as those of occupations, with no order
+KNOTS = 8  # a number becomes a weight on each of the two knots that it lies between
+FEW_VALUES = 32  # up to so many each get a knot: they may be unordered codes, as of occupations
 IDS_PER_KNOT = 3
-MANY_FLAGS = 3
+MANY_FLAGS = 3  # from so many on, the yes-or-no columns are taken as one list of tags
 NEARLY_ALL = 0.8
 MOST_DESCRIBED = 30
 

@@ -18,7 +18,7 @@ class Repeats:
         return Repeats(self.places[flags], self.values[flags], self.times[flags], self.rule)
 
     def among(self, entries: np.ndarray | slice) -> "Repeats":
-        """Those of a matrix that keeps only a run of its entries, or the flagged ones."""
+        """The repeats that are left once the matrix keeps only `entries`: a run, or flags."""
         if isinstance(entries, slice):
             kept = self.where((entries.start <= self.places) & (self.places < entries.stop))
             return replace(kept, places=kept.places - entries.start)

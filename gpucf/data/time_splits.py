@@ -17,7 +17,7 @@ from gpucf.data.sorting import Piece, sort_triples
 from gpucf.data.splits import select_entries
 from gpucf.errors import DataError
 
-_UNITS = 1, 1e3, 1e6, 1e9  # in a second
+_UNITS = 1, 1e3, 1e6, 1e9  # seconds, ms, µs and ns: how many make a second
 
 
 class Timed(NamedTuple):
@@ -73,7 +73,7 @@ class Timeline:
         return sum(self._gather(len(self._times) - int(self._times.searchsorted(moment))))
 
     def start_of_latest(self, share: float) -> float:
-        """The moment from which the rows are nearest to that share, with some on either side."""
+        """The time that has about that share of the rows at or after it, and some before it."""
         low, high, wanted = self._first, self._last, share * self._count_from(self._first)
         while low < (middle := low / 2 + high / 2) < high:
             low, high = (middle, high) if self._count_from(middle) > wanted else (low, middle)
@@ -99,7 +99,7 @@ class Timeline:
 
 
 def shown_time(moment: float) -> str:
-    """As a date, if it is surely meant as one."""
+    """A date, if in one of the units it falls between 1979 and 2096; or else the number."""
     for unit in _UNITS:
         if 3e8 < moment / unit < 4e9:
             return f"{datetime.fromtimestamp(moment / unit, UTC):%Y-%m-%d %H:%M}"
@@ -134,9 +134,16 @@ def _side(ratings: Timed, pairs: np.ndarray, rows: Repeats | None, threads: int)
     if rows is None or not len(rows.places):
         return Timed(matrix, times, None)
     places, numbers = np.unique(rows.among(pairs).places, return_inverse=True)
-    # Each pair stands as a user of one item.
+    # `sort_triples` does the merging, with each pair passed off as a user who has one item.
     piece = Piece(numbers.view, partial(np.zeros, len(numbers), np.uint32), rows.values, rows.times)
-    merged = sort_triples([piece], len(numbers), len(places), 1, rows.rule, threads)
+    merged = sort_triples(
+        [piece],
+        count=len(numbers),
+        user_count=len(places),
+        item_count=1,
+        duplicates=rows.rule,
+        threads=threads,
+    )
     matrix.values[places], times[places] = merged.matrix.values, merged.times
     left = merged.repeats and replace(merged.repeats, places=places[merged.repeats.places])
     return Timed(matrix, times, left)

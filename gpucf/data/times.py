@@ -9,14 +9,14 @@ import pyarrow.compute as pc
 from gpucf.data.arrays import flags_from_arrow, from_arrow, to_arrow
 from gpucf.data.roles.cells import MONTHS
 
-_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
-_ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?{zone})?$"
+PLAIN_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_ISO_DATE, _ISO_CLOCK = r"\d{4}-\d\d-\d\d", r"[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
+_ISO_ZONE = r"(Z|[+-]\d\d(:?\d\d)?)"
+# The spellings that Arrow can cast, and the type of each.
 _KINDS = {
-    _NUMBER: pa.float64(),
-    _ISO.replace("{zone}", ""): pa.timestamp("us"),
-    _ISO.replace("{zone}", r"(Z|[+-]\d\d(:?\d\d)?)").replace(")?$", ")$"): pa.timestamp(
-        "us", "UTC"
-    ),
+    PLAIN_NUMBER: pa.float64(),
+    f"^{_ISO_DATE}({_ISO_CLOCK})?$": pa.timestamp("us"),
+    f"^{_ISO_DATE}{_ISO_CLOCK}{_ISO_ZONE}$": pa.timestamp("us", "UTC"),
 }
 # Other spellings that have only one meaning, each rewritten towards ISO 8601.
 _REWRITES = [
@@ -89,7 +89,8 @@ def parse_times(text: Any) -> np.ndarray:
     for pattern, kind in _KINDS.items():
         fits = known & flags_from_arrow(pc.match_substring_regex(distinct, pattern))
         times[fits] = _seconds_or_nan(distinct.filter(to_arrow(fits)), kind)
-    return (times + afternoon * 12 * 3600)[from_arrow(encoded.indices, np.int32)]
+    times[afternoon] += 12 * 3600
+    return times[from_arrow(encoded.indices, np.int32)]
 
 
 def _day_and_month(text: Any) -> list[tuple[str, str]]:
@@ -113,7 +114,7 @@ def _seconds(text: Any, kind: Any) -> np.ndarray:
 
 
 def _seconds_or_nan(text: Any, kind: Any) -> np.ndarray:
-    """Halves the column until it has cornered each impossible date, such as 0000-00-00."""
+    """NaN for an impossible date such as 0000-00-00, which is found by halving the column."""
     try:
         return _seconds(text, kind)
     except pa.ArrowInvalid:

@@ -110,7 +110,7 @@ def _read_cells(
 
 
 def _separator(known: IdMap, lines: list[str]) -> str:
-    """That of most lines, since a title may stand above the table."""
+    """The separator of most lines, since a title may stand above the table."""
     marks = Counter(separator_of(known, [line]) for line in lines[:FIRST_LINES])
     del marks[NO_SEPARATOR]
     return max(marks, key=marks.__getitem__, default=NO_SEPARATOR)
@@ -125,7 +125,7 @@ def _frame_table(frame: Any, name: str) -> Table:
     try:
         table = narwhals.from_native(frame)
     except narwhals.exceptions.DuplicateError:
-        raise DataError(f"{name} has two columns of one name. Rename or drop one.") from None
+        raise _repeated_name(name) from None
     table = table.collect() if isinstance(table, narwhals.LazyFrame) else table
     columns = []
     for column in table.iter_columns():
@@ -153,11 +153,15 @@ def _cells(table: Table, side: str, known: IdMap, coding: Coding | None) -> Cell
     named = [pair for pair in zip(names, columns, strict=True) if not _is_row_number(pair[0])]
     cells = {name.strip(): as_text(column) for name, column in named}
     if len(cells) < len(named):
-        raise DataError(f"{table.name} has two columns of one name. Rename or drop one.")
+        raise _repeated_name(table.name)
     is_filled = np.zeros(len(columns[0]) if columns else 0, bool)
     for text in cells.values():
         is_filled |= flags_from_arrow(pc.binary_length(text).cast(pa.bool_()))
     return {name: text.filter(to_arrow(is_filled)) for name, text in cells.items()}
+
+
+def _repeated_name(table: str) -> DataError:
+    return DataError(f"{table} has two columns of one name. Rename or drop one.")
 
 
 def _is_row_number(name: str) -> bool:
@@ -201,7 +205,11 @@ def _resembles(first: list[str], body: Rows) -> bool:
 
 
 def _id_column(name: str, cells: Cells, side: str, known: IdMap, coding: Coding | None) -> str:
-    """Beside a track's id may stand its album's and its artist's, so the ratings choose."""
+    """Of the columns that are named like ids, the one with the most ids of the ratings.
+
+    A track's id may stand beside its album's and its artist's. Unlike in `id_files`, other columns
+    are no rivals, since any numeric feature would match some ids.
+    """
     names = list(cells)
     if coding is not None and coding.id_column in cells:
         return coding.id_column
@@ -243,9 +251,8 @@ def _read_ids(name: str, column: str, text: Any, known: IdMap) -> tuple[IdMap, n
     try:
         if not known.is_text:
             for at in np.flatnonzero(matches(text, "[eE]")):  # R writes 100000 as 1e+05
-                cells[at] = (
-                    whole_id(cells[at], "id") if re.fullmatch(FLOAT_ID, cells[at]) else cells[at]
-                )
+                if re.fullmatch(FLOAT_ID, cells[at]):
+                    cells[at] = whole_id(cells[at], "id")
         ids, rows = IdMap.encode(cells)
     except (ValueError, DataError) as error:
         raise DataError(f"{name}: {str(error).rstrip('.')}.") from None
@@ -261,9 +268,10 @@ def _check_spelling(name: str, ids: IdMap, known: IdMap) -> None:
         one.take_arrow(np.flatnonzero(other.lookup(one.column) < 0)).cast(pa.large_string())
         for one, other in ((ids, known), (known, ids))
     )
-    twins = places_in(*(pc.replace_substring_regex(t, r"^0+(\d+)$", r"\1") for t in (new, lacking)))
-    if (is_twin := twins >= 0).any():
-        ours, theirs = new[is_twin.argmax()].as_py(), lacking[twins[is_twin][0]].as_py()
+    places = places_in(_without_zeros(new), _without_zeros(lacking))
+    if (places >= 0).any():
+        first = (places >= 0).argmax()
+        ours, theirs = new[first].as_py(), lacking[places[first]].as_py()
         raise DataError(
             f"{name} has the id {shown(ours)} where the ratings have {shown(theirs)}. "
             "Keep the ids as text, with the same leading zeros in both."
@@ -271,6 +279,10 @@ def _check_spelling(name: str, ids: IdMap, known: IdMap) -> None:
     if not known.is_text and (is_word := matches(new, r"[^\d-]")).any():
         word = shown(new[is_word.argmax()].as_py())
         log.warning("%s: %s is taken for a new id, though the others are numbers.", name, word)
+
+
+def _without_zeros(ids: Any) -> Any:
+    return pc.replace_substring_regex(ids, r"^0+(\d+)$", r"\1")
 
 
 def _one_row_each(

@@ -30,8 +30,8 @@ def read_ids(source: Any, ids: IdMap, side: str, encoding: str) -> list[str]:
     cure = f'Keep only the column of ids, or name it "{side}" in a header.'
     for table in read_tables(source, encoding, partial(separator_of, ids)):
         column, has_header = _id_column(table, ids, side, cure)
-        cells = _ids_in(table.name, table.rows[has_header:], column, ids)
-        _refuse_crowded(table.name, cells, ids)
+        cells = _ids_in(table.name, _body(table.rows, has_header), column, ids)
+        _refuse_several_in_a_cell(table.name, cells, ids)
         found += cells
     return found
 
@@ -50,7 +50,7 @@ def read_titles(
         else:
             id_column, has_header = _id_column(table, ids, "item", cure)
             title_column = _title_column(table, id_column, has_header, cure)
-        body = rows[has_header:]
+        body = _body(rows, has_header)
         refuse_longer(name, body, len(rows[0]), "title")
         texts = ("".join(row[title_column : title_column + 1]) for row in body)
         titles.update(zip(_ids_in(name, body, id_column, ids), texts, strict=True))
@@ -60,7 +60,10 @@ def read_titles(
 
 
 def separator_of(ids: IdMap, lines: list[str]) -> str:
-    """Never a space, and none at all if a line is a known id, whatever that holds."""
+    """The first mark on the first line, but never a space.
+
+    There is none if a whole line with that mark is a known id, as "Earth, Wind & Fire" may be.
+    """
     first = next((line.strip() for line in lines if line.strip()), "")
     marks = [mark for mark in _SEPARATOR.findall(first) if mark]
     whole = [line.strip() for line in lines if marks and marks[0] in line]
@@ -79,14 +82,15 @@ def refuse_longer(name: str, rows: Rows, width: int, cell: str) -> None:
 def _id_column(table: Table, ids: IdMap, side: str, cure: str) -> tuple[int, bool]:
     """Which column holds the ids, and whether the first row is a header."""
     name, rows, first = table.name, table.rows, table.rows[0]
-    named = best_named(side, first) or find_name("id", first)
-    if named and find_name("id", first) and re.search("name|title", first[named[0]], re.I):
-        named = find_name("id", first)
+    unclear = DataError(f"{name}: the {side} could be any of {listed(first)}. {cure}")
+    named, plain_id = best_named(side, first), find_name("id", first)
+    if plain_id and (not named or re.search("name|title", first[named[0]], re.I)):
+        named = plain_id
     if named and (table.is_named or ids.lookup(first[:1])[0] < 0):
         is_weak = is_vague(side, first[named[0]]) or is_label(first[named[0]])
         known = [_known_ids(rows[1:], at, ids) for at in range(len(first))] if is_weak else []
         if len(named) > 1 or (is_weak and max(known) > 2 * known[named[0]]):
-            raise DataError(f"{name}: the {side} could be any of {listed(first)}. {cure}")
+            raise unclear
         return named[0], True
     words = _WORD.findall(" ".join(first))
     if len(rows) == 1 and not table.is_named and len(words) > 1 and ids.lookup(words).min() >= 0:
@@ -94,19 +98,26 @@ def _id_column(table: Table, ids: IdMap, side: str, cure: str) -> tuple[int, boo
             f"{name} has its ids side by side. Put one on each line or, if they are a user and an "
             'item, start the file with the header "user,item".'
         )
-    column = int(len(first) > 1 and not first[0])  # pandas and R leave their row numbers unnamed
-    has_header = table.is_named or column > 0
+    has_row_numbers = len(first) > 1 and not first[0]  # pandas and R leave that column unnamed
+    column = 1 if has_row_numbers else 0
+    has_header = table.is_named or has_row_numbers
     if not has_header and not ids.is_text and len(rows) > 1:
         has_header = not any(map(str.isdecimal, first[0]))
         if has_header:
             log.info("%s: its first line, %s, is taken for a header.", name, listed(first))
-    own, *others = (_known_ids(rows[has_header:], at, ids) for at in range(column, len(first)))
+    body = _body(rows, has_header)
+    own, *others = (_known_ids(body, at, ids) for at in range(column, len(first)))
     if 2 * max(others, default=0) > own:
-        raise DataError(f"{name}: the {side} could be any of {listed(first)}. {cure}")
+        raise unclear
     return column, has_header
 
 
+def _body(rows: Rows, has_header: bool) -> Rows:
+    return rows[1:] if has_header else rows
+
+
 def _known_ids(rows: Rows, column: int, ids: IdMap) -> int:
+    """How many distinct ids of the model are in the first rows of that column."""
     found = ids.lookup(_sample(rows, column))
     return len(np.unique(found[found >= 0]))
 
@@ -143,14 +154,14 @@ def _ids_in(name: str, rows: Rows, column: int, ids: IdMap) -> list[str]:
     return as_meant(found, ids)
 
 
-def _refuse_crowded(name: str, cells: list[str], ids: IdMap) -> None:
+def _refuse_several_in_a_cell(name: str, cells: list[str], ids: IdMap) -> None:
     """An id that shares its cell would pass for an unknown one, and so escape a deny list."""
     unknown = [cells[at] for at in np.flatnonzero(ids.lookup(as_ids(cells)) < 0)]
     split = {cell: words for cell in unknown if (words := _WORD.findall(cell)) not in ([], [cell])}
-    crowded = ids.lookup([words[0] for words in split.values()]) >= 0
+    has_several = ids.lookup([words[0] for words in split.values()]) >= 0
     if ids.is_text:  # a name may well begin with another
-        crowded &= ids.lookup([words[-1] for words in split.values()]) >= 0
-        crowded &= np.array([bool(re.search(r"[\d,;|]", cell)) for cell in split], bool)
-    if crowded.any():
-        line = listed([list(split)[crowded.argmax()]])
+        has_several &= ids.lookup([words[-1] for words in split.values()]) >= 0
+        has_several &= np.array([bool(re.search(r"[\d,;|]", cell)) for cell in split], bool)
+    if has_several.any():
+        line = listed([list(split)[has_several.argmax()]])
         raise DataError(f"{name}: {line} holds more than an id. Put one alone on each line.")

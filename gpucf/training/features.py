@@ -30,7 +30,10 @@ SHIFT_RIDGE = 0.003  # of the factors' whole variance
 
 
 def read_table(source: Any, side: Side, known: IdMap, encoding: str) -> Features:
-    """All of its ids sort among the `known` ones, which so keep their order."""
+    """A table of features. If the `known` ids are integers, ids that are not are left out.
+
+    A text id would make all ids sort as text, and so change the order of the ratings' rows.
+    """
     from gpucf.io.feature_tables import read_features
 
     table = read_features(source, side, known, encoding)
@@ -97,20 +100,28 @@ def with_feature_maps(model: TrainedModel, job: Job) -> TrainedModel:
 def _lift_rare_rows(
     job: Job, side: Side, table: RatingMatrix, vectors: np.ndarray, feature_map: np.ndarray
 ) -> None:
-    """ALS leaves a row of few clicks near 0, which would put it behind one that has none."""
+    """Add a share of what its features predict to each row that has clicks, in place.
+
+    ALS leaves a row of few clicks near 0, which would rank it below one that has only features.
+    """
     counts = job.data.counts(side)
-    shares = features_share(counts) * (counts * np.diff(table.offsets) > 0)[:, None]
+    shares = features_share(counts)
+    shares[(counts == 0) | (np.diff(table.offsets) == 0)] = 0
     vectors += shares * mapped(feature_map, table, job.threads)
 
 
 def _fit_map(job: Job, side: Side, table: RatingMatrix, learner: Parameters[Any]) -> np.ndarray:
-    """A prediction is judged once for each rating, so there a row weighs as much as its ratings."""
-    comm, backend = _holders(job, side), job.backend
+    """Collective. A ridge regression from the features to the learner's rows.
+
+    For a model of values, a row weighs as much as it has ratings, since errors are summed over
+    ratings. For a model that ranks, all rows weigh the same.
+    """
+    comm, backend = _ranks_sharing(job, side), job.backend
     targets = learner.regressed(side)
-    counts = job.data.counts(side) * (np.diff(table.offsets) > 0)
+    counts = np.where(np.diff(table.offsets) > 0, job.data.counts(side), 0)
     weights = (counts > 0 if learner.target.is_ranking else counts).astype(np.float32)
     if learner.target.is_ranking:
-        targets = _evened(targets, weights, comm)
+        targets = _with_lengths_evened(targets, weights, comm)
     own = [weights.sum(), np.count_nonzero(weights), *(weights @ targets)]
     total, rows, *sums = comm.allreduce(np.array(own, np.float64)).wait()
     mean = (np.array(sums) / max(total, 1)).astype(np.float32)
@@ -124,8 +135,10 @@ def _fit_map(job: Job, side: Side, table: RatingMatrix, learner: Parameters[Any]
     return broadcast(feature_map, job.comm)  # each rank's card rounds in its own way
 
 
-def _evened(vectors: np.ndarray, weights: np.ndarray, comm: Communicator) -> np.ndarray:
-    """Halfway to one length, so that a few popular rows do not decide what a tag means."""
+def _with_lengths_evened(
+    vectors: np.ndarray, weights: np.ndarray, comm: Communicator
+) -> np.ndarray:
+    """Lengths become their square roots, so that a few popular rows do not dominate the map."""
     roots = np.einsum("rk,rk->r", vectors, vectors) ** 0.25
     total, count = comm.allreduce(np.array([weights @ roots, weights.sum()], np.float64)).wait()
     return vectors * (np.float32(total / max(count, 1)) / np.maximum(roots, 1e-15))[:, None]
@@ -141,15 +154,17 @@ def _selection_shift(
     """
     backend, other = job.backend, other_side(side)
     multiply = backend.sparse_product if side == "item" else backend.transposed_product
-    sums = backend.to_host(multiply(job.data.matrix, backend.to_device(missed), False))
+    sums = backend.to_host(multiply(job.data.matrix, backend.to_device(missed), weighted=False))
     gaps = np.einsum("rk,rk->r", sums, multipliers)
     right = job.comm.allreduce((gaps @ multipliers).astype(np.float64)).wait()
     weighted = multipliers * job.data.counts(other).astype(np.float32)[:, None]
-    gram = _holders(job, other).allreduce((weighted.T @ multipliers).astype(np.float64)).wait()
+    gram = (
+        _ranks_sharing(job, other).allreduce((weighted.T @ multipliers).astype(np.float64)).wait()
+    )
     factors = gram.diagonal()[:-1].sum() + 1e-30
     return np.linalg.solve(gram + SHIFT_RIDGE * factors * np.eye(len(gram)), right)
 
 
-def _holders(job: Job, side: Side) -> Communicator:
+def _ranks_sharing(job: Job, side: Side) -> Communicator:
     """The ranks among which that side's rows are divided."""
     return job.comm if side == "user" else SingleCommunicator()

@@ -36,7 +36,7 @@ from gpucf.training.session import Session
 
 log = logging.getLogger("gpucf")
 SALT = 0x6A7E6A7E6A7E6A7E  # sets the sample apart from a split by the same seed
-# Only users learn from the sample, so items must keep most of their ratings.
+# The sample is small: only the users' rows learn it afterwards, and never the items'.
 SHARE, SMALL_SAMPLE, LARGE_SAMPLE = 0.01, 200, 10_000
 STEP, MOST_SCANNED = 1 / 16, 0.5  # of the pairs; the step bounds the memory
 
@@ -68,7 +68,8 @@ def hold_out_sample(
         in_part = mask_between(ratings, scanned, scanned + STEP, seed, threads)
         part = untimed.select(in_part, threads=threads)
         is_unseen, pairs = old.untrained(part) | brought_by_updates(old, part), trained.align(part)
-        sums += misfit_sums(trained, *(side[~is_unseen & pairs.known] for side in pairs))
+        is_old = ~is_unseen & pairs.known
+        sums += misfit_sums(trained, pairs.users[is_old], pairs.items[is_old], pairs.values[is_old])
         if warm_start and warm_start is not old:
             is_unseen &= ~warm_start.trained_on(part) | brought_by_updates(warm_start, part)
         is_new[in_part] = is_unseen
@@ -135,8 +136,9 @@ def gather_sample(
         counts = np.diff(ratings.matrix.offsets)
         ratings = replace(ratings, timestamps=None, repeats=None)
         own = ratings.select(is_sampled.repeat(counts), threads=session.threads).matrix
-        arrays = offsets_of(whole(counts[rows])), whole(own.columns), whole(own.values)
-        return replace(ratings, users=users, matrix=RatingMatrix(*arrays, own.item_count))
+        offsets = offsets_of(whole(counts[rows]))
+        matrix = RatingMatrix(offsets, whole(own.columns), whole(own.values), own.item_count)
+        return replace(ratings, users=users, matrix=matrix)
 
     rest = of_sampled_users(split.rest)
     seen = ItemLists(rest.matrix.offsets, rest.matrix.columns)
@@ -148,8 +150,8 @@ def gather_sample(
 
 def learn_sample(model: TrainedModel, sample: Ratings, session: Session) -> TrainedModel:
     """Collective. Folds `sample` into this rank's users, in place. Their seen lists hold it."""
-    everything = np.ones(len(sample), bool)
+    chosen, repeated = np.ones(len(sample), bool), np.zeros(len(sample), bool)
     model = model.with_rows("user", lambda array: array)  # drops what was cached from the old rows
-    learn(model, model, "user", model.align(sample), everything, ~everything, session.threads)
+    learn(model, model, "user", model.align(sample), chosen, repeated, session.threads)
     added = session.comm.allreduce(item_counts(sample.matrix, session.threads)).wait()
     return replace(model, item_counts=model.item_counts + added)

@@ -25,7 +25,7 @@ def fair_held_out(
 ) -> Ratings | None:
     """Collective. `ratings` without the pairs that the model learns from, which would flatter it.
 
-    `users` are those of all ranks. `split` is the kind of ours that made `ratings`, if one did.
+    `users` are those of all ranks. `split` is the kind of split that made `ratings`, if any.
     """
     pairs, what = job.data.align(ratings), f"{name} ratings"
     _check_ids(job, users, what, ratings, pairs)
@@ -60,13 +60,15 @@ def fair_held_out(
 
 def _check_ids(job: Job, users: IdMap, what: str, ratings: Ratings, pairs: Pairs) -> None:
     data, comm = job.data, job.comm
-    count, *unknowns = map(int, job.total(len(ratings), *unknown_counts(pairs)))
+    totals = job.total(len(ratings), *unknown_counts(pairs))
+    count, new_users, new_items, unknown = map(int, totals)
     if count == 0:
         raise DataError(f"There are no {what}. Hold out a larger share, or none.")
-    if unknowns[2] > FEW * count:
+    if unknown > FEW * count:
         user_counts = np.concatenate(comm.allgather(data.evidence("user")).wait())
         whole = gather_ratings(ratings, comm, job.threads)
         if comm.rank == 0:
-            sides = KnownIds(users, user_counts), KnownIds(data.items, data.evidence("item"))
-            check_swapped(what, *sides, whole, unknowns[2])
-    check_unknown(what, count, *unknowns)
+            known_items = KnownIds(data.items, data.evidence("item"))
+            check_swapped(what, KnownIds(users, user_counts), known_items, whole, unknown)
+    consequence = "the model learns nothing about those ids"
+    check_unknown(what, count, new_users, new_items, unknown, consequence=consequence)

@@ -1,4 +1,4 @@
-"""Where a job's present lies among the times of its ratings."""
+"""Which of a job's ratings count as the latest, and which time counts as now."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from gpucf.threads import run_slices
 from gpucf.trained.latest_times import as_moments
 
 LATEST_SHARE = 0.05
-SLIPS = 0.001  # of the times may be mistyped, and lie too late
+MISTYPED_SHARE = 0.001  # of the times may lie too late by mistake
 SAMPLED_TIMES = 1 << 17
 LEAST_DATED = 0.5  # of the ratings
 
@@ -31,13 +31,13 @@ class Recency(NamedTuple):
         sample = sample[np.isfinite(sample)]
         if len(sample) * step < LEAST_DATED * count:
             return None
-        shares = 0.5, 1 - LATEST_SHARE, 1 - SLIPS
+        shares = 0.5, 1 - LATEST_SHARE, 1 - MISTYPED_SHARE
         median, cut, now = np.quantile(sample, shares, method="lower").tolist()
-        earlier = sample[sample < now]  # with coarse times, the last moment is the latest
+        earlier = sample[sample < now]  # with coarse times, the cut must still lie before now
         if not len(earlier):
             return None
         last = float(earlier.max())
-        return cls(min(median, last), min(cut, last), now)
+        return cls(median=min(median, last), cut=min(cut, last), now=now)
 
     def latest(self, ratings: Ratings, threads: int) -> np.ndarray:
         """Flags the ratings after the cut."""

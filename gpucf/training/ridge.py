@@ -38,7 +38,10 @@ class SparseRidge:
         """Preconditioned conjugate gradients from 0, for each column of `targets` on its own."""
         residual = self._summed(self._table, targets * self._weights)
         direction = residual / self._diagonal
-        coefficients, norms = direction * np.float32(0), (residual * direction).sum(axis=0)
+        coefficients, norms = (
+            self._backend.zeros(direction.shape),
+            (residual * direction).sum(axis=0),
+        )
         for _ in range(steps):
             product = self._summed(self._table, self.predict(direction) * self._weights)
             product += self._ridge * direction
