@@ -54,14 +54,6 @@ __device__ inline float dot(const Share& left, const Share& right) {
   return lane_sum<LANES>(sum);
 }
 
-__device__ inline float sum_over_groups(float value) {
-#pragma unroll
-  for (int distance = LANES; distance < WARP; distance *= 2) {
-    value += __shfl_xor_sync(ALL_LANES, value, distance);
-  }
-  return value;
-}
-
 struct Clicks {
   const uint32* columns;
   const unsigned char* codes;
@@ -113,8 +105,8 @@ __device__ inline Sums walk(const Clicks& clicks, int64 start, int64 end, const 
       }
     }
   }
-  if (stage == steps) return {{}, sum_over_groups(sums.curvature)};
-  FOR_EACH_FLOAT(i) sums.products.at[i] = sum_over_groups(sums.products.at[i]);
+  if (stage == steps) return {{}, sum_over_groups<LANES>(sums.curvature)};
+  FOR_EACH_FLOAT(i) sums.products.at[i] = sum_over_groups<LANES>(sums.products.at[i]);
   return {sums.products, 0};
 }
 

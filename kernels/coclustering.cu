@@ -100,10 +100,7 @@ __device__ void add_costs(SEGMENTS, const float* __restrict__ fixed, int fixed_w
       }
 #pragma unroll
       for (int member = 0; member < 4; member++) {
-        float total = totals[member];
-        for (int distance = LANES; distance < WARP; distance *= 2) {
-          total += __shfl_xor_sync(ALL_LANES, total, distance);
-        }
+        const float total = sum_over_groups<LANES>(totals[member]);
         if (lane / LANES == member) atomicAdd(costs + row * width + column + member, (Sum)total);
       }
     }

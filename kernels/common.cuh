@@ -26,8 +26,19 @@ __device__ inline Number lane_sum(Number value) {
   return value;
 }
 
-// How many of the ascending `keys` are below `least`.
-__device__ inline int64 lower_bound(const uint64* keys, int64 count, uint64 least) {
+// The sum over those groups, of the lanes that have the same place in each.
+template <int Lanes>
+__device__ inline float sum_over_groups(float value) {
+#pragma unroll
+  for (int distance = Lanes; distance < WARP; distance *= 2) {
+    value += __shfl_xor_sync(ALL_LANES, value, distance);
+  }
+  return value;
+}
+
+// How many of the ascending, unsigned `keys` are below `least`.
+template <class Key>
+__device__ inline int64 lower_bound(const Key* keys, int64 count, uint64 least) {
   int64 low = 0, high = count;
   while (low < high) {
     const int64 middle = (low + high) / 2;

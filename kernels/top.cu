@@ -53,19 +53,6 @@ __device__ inline void clear(int* rows, float* scores, int64 size) {
   }
 }
 
-// The first of the ascending `items`, from `low` to `high`, that is `item` or more.
-__device__ inline int64 lower_bound(const uint32* items, int64 low, int64 high, int64 item) {
-  while (low < high) {
-    const int64 middle = (low + high) / 2;
-    if (items[middle] < item) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return low;
-}
-
 // The whole block copies DEPTH columns of a panel to shared memory.
 template <int Rows>
 __device__ inline void stage(float4 (*staged)[Rows / 4], const float4* __restrict__ columns) {
@@ -106,8 +93,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3)
   int64 next_skipped = 0;
   if (keeps_heap) {
     clear(heap_rows + heap, heap_scores + heap, count);
-    next_skipped =
-        lower_bound(skipped, offsets[user], offsets[user + 1], (int64)first_panel * ITEMS);
+    const int64 start = offsets[user], length = offsets[user + 1] - start;
+    next_skipped = start + lower_bound(skipped + start, length, (uint64)first_panel * ITEMS);
   }
   if (threadIdx.x < USERS) {
     worst[threadIdx.x] = keeps_heap ? nothing() : -nothing();

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpucf.als.kernels import ClickMatrix, Problem, Workspace, make_workspace
 from gpucf.data.matrix import offsets_of
-from gpucf.device.cuda.backend import CudaBackend, Kernel
+from gpucf.device.cuda.backend import MORE_GPUS, CudaBackend, Kernel
 from gpucf.errors import TooLargeError
 
 CHUNK_CLICKS = 512  # the most that one warp walks; a row with more is long
@@ -61,7 +61,7 @@ def make_schedule(
 
 
 def _order(keys: np.ndarray) -> np.ndarray:
-    """For keys below 2^16, which NumPy sorts in linear time."""
+    """The stable order of keys below 2^16, which NumPy sorts in linear time."""
     return np.argsort(keys.astype(np.uint16), kind="stable")
 
 
@@ -171,7 +171,7 @@ class CudaAlsKernels:
         gpu.require_memory(
             BYTES_PER_CLICK * clicks + 8 * (len(by_user.offsets) + items),
             f"Arranging {clicks:,} clicks by user and by item",
-            "Spread them over more GPUs with mpiexec, or use --device cpu.",
+            MORE_GPUS,
         )
         kernel = partial(gpu.kernel, "als.cu", WIDTH=width)
         on_device = ClickMatrix(*map(gpu.to_device, by_user))
@@ -205,7 +205,7 @@ def _pieces(vectors: np.ndarray) -> Iterator[np.ndarray]:
 def transposed(
     gpu: CudaBackend, kernel: KernelByName, by_user: ClickMatrix, items: int
 ) -> ClickMatrix:
-    """Of device arrays, without the clicks of code 0."""
+    """The clicks by item, on the device, without those of code 0."""
     xp, users, clicks = gpu.xp, len(by_user.offsets) - 1, len(by_user.columns)
     if int(items).bit_length() + users.bit_length() + CODE_BITS > 64:
         raise TooLargeError(

@@ -51,13 +51,15 @@ class CudaClusterPasses:
         for matrix, items in pieces:
             loaded = whole
             if loaded is None:
-                arrays = map(gpu.to_device, (matrix.offsets, matrix.columns, matrix.values))
-                loaded = RatingMatrix(next(arrays), next(arrays), next(arrays), matrix.item_count)
+                offsets, columns, values = map(
+                    gpu.to_device, (matrix.offsets, matrix.columns, matrix.values)
+                )
+                loaded = RatingMatrix(offsets, columns, values, matrix.item_count)
             self._by_user.append(_segments(gpu, matrix.offsets, loaded.columns, loaded.values))
             self._by_item.append(self._transposed(loaded, self._by_user[-1], items))
 
     def _transposed(self, matrix: RatingMatrix, by_user: Segments, items: slice) -> Segments:
-        """Its rows count from the piece's first item."""
+        """The piece's ratings by item, with rows that count from its first item."""
         gpu = self._gpu
         offsets = offsets_of(gpu.to_host(gpu.item_counts(matrix)))
         moved = gpu.xp.empty_like(matrix.columns), gpu.xp.empty_like(matrix.values)

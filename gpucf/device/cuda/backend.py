@@ -16,6 +16,7 @@ from gpucf.threads import Result, slices
 
 WARP = 32
 THREADS = 256  # per block, for kernels that have no reason to choose
+MORE_GPUS = "Spread them over more GPUs with mpiexec, or use --device cpu."
 _DEFAULT_SHARED_BYTES = 48 * 1024
 _PIECE_ROWS = 1 << 18  # enough to fill the card, with small temporaries
 
@@ -157,7 +158,7 @@ class CudaBackend:
         self.require_memory(
             sum(array.nbytes for array in arrays),
             f"Holding {len(matrix):,} ratings",
-            "Spread them over more GPUs with mpiexec, or use --device cpu.",
+            MORE_GPUS,
         )
         offsets, columns, values = map(self.to_device, arrays)
         return RatingMatrix(offsets, columns, values, matrix.item_count)
@@ -181,10 +182,8 @@ class CudaBackend:
         self, matrix: RatingMatrix, item_levels: np.ndarray, shrinkage: float
     ) -> tuple[np.ndarray, np.ndarray, float]:
         user_biases = self.xp.empty(matrix.user_count, np.float32)
-        item_sums, squares = (
-            self.xp.zeros(matrix.item_count, np.float64),
-            self.xp.zeros(1, np.float64),
-        )
+        item_sums = self.xp.zeros(matrix.item_count, np.float64)
+        squares = self.xp.zeros(1, np.float64)
         rows = matrix.offsets, matrix.columns, matrix.values, matrix.user_count
         self.kernel("statistics.cu", "bias_sweep").over_warps(
             matrix.user_count, *rows, item_levels, float(shrinkage), user_biases, item_sums, squares

@@ -53,27 +53,16 @@ def _check_statistics(gpu: CudaBackend) -> None:
 
 def _check_products(gpu: CudaBackend, host: RatingMatrix, matrix: RatingMatrix) -> None:
     """Each dense row is a multiple of one pattern, which is wider than a warp."""
-    pattern, rows = np.linspace(1, 2, 40), host.user_rows()
-    for name, multiply, own, other, shape in (
-        (
-            "sums by user",
-            gpu.sparse_product,
-            rows,
-            host.columns,
-            (host.user_count, host.item_count),
-        ),
-        (
-            "sums by item",
-            gpu.transposed_product,
-            host.columns,
-            rows,
-            (host.item_count, host.user_count),
-        ),
+    pattern = np.linspace(1, 2, 40)
+    users, items = (host.user_rows(), host.user_count), (host.columns, host.item_count)
+    for name, multiply, (own, own_count), (other, other_count) in (
+        ("sums by user", gpu.sparse_product, users, items),
+        ("sums by item", gpu.transposed_product, items, users),
     ):
-        gains = np.linspace(1, 2, shape[1])
+        gains = np.linspace(1, 2, other_count)
         dense = gpu.to_device(np.outer(gains, pattern).astype(np.float32))
         for weighted, values in (True, host.values), (False, 1):
-            known = np.outer(np.bincount(own, values * gains[other], shape[0]), pattern)
+            known = np.outer(np.bincount(own, values * gains[other], own_count), pattern)
             expect(name, gpu.to_host(multiply(matrix, dense, weighted)), known, relative=1e-4)
 
 

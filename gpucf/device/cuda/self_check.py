@@ -54,7 +54,7 @@ def verify(gpu: CudaBackend, checks: Iterable[SelfCheck], again: bool = False) -
             key = hashlib.sha256(f"{setup} {check.name}".encode()).hexdigest()
             kernels = None if again else recall(key)
             if kernels is None:
-                _remember(key, None)  # an earlier pass must not outlive a failure
+                _forget(key)  # an earlier pass must not outlive a failure
                 kernels = _run(gpu, check)
                 _remember(key, kernels)
             for kernel in kernels:
@@ -97,15 +97,14 @@ def recall(key: str) -> list[KernelKey] | None:
     return [KernelKey(file, name, tuple(options)) for file, name, options in json.loads(entry)]
 
 
-def _remember(key: str, kernels: list[KernelKey] | None) -> None:
-    """None forgets."""
-    folder = private_cache_folder("self-checks")
-    if kernels is not None:
-        _passes[key] = kernels
-        if folder:
-            write_entry(folder / key, json.dumps(kernels).encode())
-        return
+def _remember(key: str, kernels: list[KernelKey]) -> None:
+    _passes[key] = kernels
+    if folder := private_cache_folder("self-checks"):
+        write_entry(folder / key, json.dumps(kernels).encode())
+
+
+def _forget(key: str) -> None:
     _passes.pop(key, None)
-    if folder:
+    if folder := private_cache_folder("self-checks"):
         with suppress(OSError):
             (folder / key).unlink()

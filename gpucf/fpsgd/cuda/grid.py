@@ -64,13 +64,13 @@ def plan_grid(
     stripes = min(math.ceil(workers * tuning.stripes_per_worker), MAX_STRIPES)
     stripe_starts = balanced_cuts(offsets_of(user_counts), stripes).astype(np.int64)
     return Grid(
-        workers,
-        np.array(part_tiles),
-        tile_starts,
-        positions,
-        hot_shares.astype(np.float32),
-        stripe_starts,
-        _busiest_first(user_counts, stripe_starts),
+        workers=workers,
+        part_tiles=np.array(part_tiles),
+        tile_starts=tile_starts,
+        tile_positions=positions,
+        hot_shares=hot_shares.astype(np.float32),
+        stripe_starts=stripe_starts,
+        ranked_positions=_busiest_first(user_counts, stripe_starts),
     )
 
 

@@ -140,23 +140,24 @@ class CudaBlockedRatings:
         )
 
     def _step_argument(self, step_sizes: StepSizes) -> np.ndarray:
+        """The struct `Step` of kernels/sgd_update.cuh, field by field."""
         rule = self.kernels.rule
         fastest = max(step_sizes.rate * step_sizes.stiffness, step_sizes.bias_rate, 1e-6)
         fields = (
-            *(
-                step_sizes.rate,
-                step_sizes.bias_rate,
-                *step_sizes.user_decay,
-                *step_sizes.item_decay,
-                step_sizes.intercept,
-            ),
-            *(step_sizes.rate * rule.l1, self.unit, 1 / self.unit),
+            step_sizes.rate,
+            step_sizes.bias_rate,
+            *step_sizes.user_decay,
+            *step_sizes.item_decay,
+            step_sizes.intercept,
+            step_sizes.rate * rule.l1,
+            self.unit,
+            1 / self.unit,
             self.kernels.tuning.stale_rate / fastest,
         )
         return struct(*map(np.float32, fields))
 
 
 def _fixed_point_unit(largest_value: float) -> float:
-    """A power of two, 2^30 of which lie well above any factor that could fit such a value."""
+    """A power of two, such that 2^30 units are well above any factor needed to fit that value."""
     limit = max(64, 8 * math.sqrt(largest_value))
     return 2.0 ** (math.ceil(math.log2(limit)) - 30)

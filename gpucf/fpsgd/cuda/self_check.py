@@ -36,6 +36,10 @@ from gpucf.serving.top_check import TOP_CHECK
 
 NO_DECAY = Decay(0, 0, 0)
 INTERCEPT = 0.1
+# A step that moves nothing. Each check turns on only what it is about.
+STILL = StepSizes(
+    rate=0.0, bias_rate=0.0, user_decay=NO_DECAY, item_decay=NO_DECAY, intercept=INTERCEPT, key=0
+)
 
 
 def checks_for(options: FPSGDOptions, clicks: bool) -> list[SelfCheck]:
@@ -76,9 +80,12 @@ class _Problem:
         self.user_kinds, self.item_kinds = users % USER_KINDS, items % ITEM_KINDS
         self.is_drawn = self.item_kinds == UNRATED_KIND
         rows, columns = matrix.user_rows(), matrix.columns
-        self.user_meetings = _meetings(rows, columns, len(users), ITEM_KINDS)
-        self.item_meetings = _meetings(columns, rows, len(items), USER_KINDS)
-        self.user_counts, self.item_counts = np.diff(matrix.offsets), self.item_meetings.sum(axis=1)
+        self.user_kind_counts = _kind_counts(rows, columns, len(users), ITEM_KINDS)
+        self.item_kind_counts = _kind_counts(columns, rows, len(items), USER_KINDS)
+        self.user_counts, self.item_counts = (
+            np.diff(matrix.offsets),
+            self.item_kind_counts.sum(axis=1),
+        )
 
         random = np.random.default_rng(0)
         self.p, self.q = (
@@ -101,7 +108,9 @@ class _Problem:
             part_starts=offsets_of(np.array([len(items)])),
             draw_weights=self.is_drawn.astype(np.int64) if rule.is_ranking else None,
         )
-        self.block = partial(self.kernels.block, gpu.load(matrix), layout, 0.0, 1.0, 1)
+        self.block = partial(
+            self.kernels.block, gpu.load(matrix), layout, shift=0.0, scale=1.0, key=1
+        )
         self.blocked, self.is_first_kind = self.block(), columns % ITEM_KINDS == 0
 
     def check_random_start(self) -> None:
@@ -122,7 +131,9 @@ class _Problem:
         """With a constant slope, each row counts its updates. A stale row or a race drops some."""
         decay, far_below = 2.0**-10, -1000.0
         bias_rate = 0.0 if self.rule.is_ranking else 2.0**-13  # no intercept fixes its slope
-        step = StepSizes(0.0, bias_rate, Decay(decay, 0, 0), NO_DECAY, far_below, key=2)
+        step = STILL._replace(
+            bias_rate=bias_rate, user_decay=Decay(decay, 0, 0), intercept=far_below, key=2
+        )
         users, items = self._start()
         self.blocked.train(users, items, 0, step)
         updates = self.user_counts * (2 if self.rule.is_ranking else 1)
@@ -142,14 +153,14 @@ class _Problem:
     def check_gradient(self) -> None:
         """At so small a rate, the order of the updates hardly matters."""
         rate, (users, items) = 5e-5, self._start()
-        step = StepSizes(rate, 0.0, NO_DECAY, NO_DECAY, INTERCEPT, key=3)
+        step = STILL._replace(rate=rate, key=3)
         loss = self.blocked.train(users, items, 0, step)
         slopes, losses = self._slopes_and_losses(INTERCEPT)
-        known_loss = np.sum(self.user_meetings * losses[self.user_kinds])
+        known_loss = np.sum(self.user_kind_counts * losses[self.user_kinds])
         expect("summed losses", loss, known_loss, relative=0.05)
 
-        user_pulls = rate * self.user_meetings * slopes[self.user_kinds]
-        item_pulls = rate * self.item_meetings * slopes.T[self.item_kinds]
+        user_pulls = rate * self.user_kind_counts * slopes[self.user_kinds]
+        item_pulls = rate * self.item_kind_counts * slopes.T[self.item_kinds]
         directions, user_updates = self.q, self.user_counts[:, None]
         if self.rule.is_ranking:
             directions, user_updates = self.q - self.q[UNRATED_KIND], 2 * user_updates
@@ -172,9 +183,9 @@ class _Problem:
             expect("unrated items' steps", got_items[self.is_drawn], 0, absolute=self.blocked.unit)
 
     def check_skipping(self) -> None:
-        step = StepSizes(0.0, 0.0, NO_DECAY, NO_DECAY, INTERCEPT, key=4)
-        loss = self.block(self.is_first_kind).train(*self._start(), 0, step)
-        losses = self.user_meetings * self._slopes_and_losses(INTERCEPT)[1][self.user_kinds]
+        step = STILL._replace(key=4)
+        loss = self.block(skipped=self.is_first_kind).train(*self._start(), 0, step)
+        losses = self.user_kind_counts * self._slopes_and_losses(INTERCEPT)[1][self.user_kinds]
         expect("losses without a slice", loss, losses[:, 1:].sum(), relative=0.05)
 
     def _start(self) -> tuple[Embeddings, Embeddings]:
@@ -201,11 +212,11 @@ class _Problem:
     def _summed(self, steps: np.ndarray, starts: np.ndarray, side: str) -> np.ndarray:
         """Each row's start, plus one of `steps` for each of its ratings."""
         if side == "user":
-            return starts[self.user_kinds] + (self.user_meetings * steps[self.user_kinds]).sum(1)
-        return starts[self.item_kinds] + (self.item_meetings * steps.T[self.item_kinds]).sum(1)
+            return starts[self.user_kinds] + (self.user_kind_counts * steps[self.user_kinds]).sum(1)
+        return starts[self.item_kinds] + (self.item_kind_counts * steps.T[self.item_kinds]).sum(1)
 
 
-def _meetings(rows: np.ndarray, others: np.ndarray, row_count: int, kinds: int) -> np.ndarray:
+def _kind_counts(rows: np.ndarray, others: np.ndarray, row_count: int, kinds: int) -> np.ndarray:
     """[rows, kinds]: how many ratings each row shares with each kind of the other side."""
     cells = rows * kinds + others % kinds
     return np.bincount(cells, minlength=row_count * kinds).reshape(row_count, kinds)
