@@ -159,8 +159,9 @@ class Queries(RunOptions):
         source = (
             snapshot.recommender(by) if ratings is None else snapshot.recommender_after(ratings, by)
         )
-        narrowing = _length(n), allow, deny, include_seen
-        return stream_recommendations(source, users, *narrowing, titles, explain)
+        return stream_recommendations(
+            source, users, _length(n), allow, deny, include_seen, titles, explain
+        )
 
     def stream_similar(
         self,

@@ -9,12 +9,12 @@ import numpy as np
 from gpucf.comm.team import gather_values
 from gpucf.data.ratings import Ratings
 from gpucf.data.time_splits import Timed
+from gpucf.data.time_units import DAY, as_moments
 from gpucf.evaluation.evaluator import Lister
 from gpucf.evaluation.metrics import PairedScores, ndcg_name
 from gpucf.threads import slices
-from gpucf.trained.latest_times import as_moments
 from gpucf.trained.targets import CLICKS
-from gpucf.trained.trend import DAY, Trend
+from gpucf.trained.trend import Trend
 from gpucf.training.job import Job
 from gpucf.training.recency import Recency
 

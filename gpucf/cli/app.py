@@ -96,8 +96,9 @@ def main(words: Sequence[str] | None = None) -> int:
             with _prompt_interrupts():
                 with same_on_every_rank():
                     arguments = _parse(sys.argv[1:] if words is None else words)
-                if isinstance(threads := getattr(arguments, "threads", None), int) and threads > 0:
-                    bound_new_pools(threads)
+                threads = getattr(arguments, "threads", "")  # still text, and not yet checked
+                if threads.isdecimal() and int(threads) > 0:
+                    bound_new_pools(int(threads))
                 arguments.run(arguments)
                 sys.stdout.flush()
         except OptionError as error:

@@ -37,7 +37,7 @@ def fit_coclustering(options: CoClusteringOptions, job: Job) -> Fitted:
     labels = None
     if job.warm_start and job.validation is None:
         epochs = epochs or WARM_EPOCHS
-    elif not epochs and job.validation is None and job.can_spare_a_slice(NUMBERS):
+    elif not epochs and job.validation is None and job.can_spare_a_slice():
         epochs, shrinkage, labels = _trial(job, settings, chooses_shrinkage)
     if job.warm_start and options.shrinkage is None:
         shrinkage = _old_parameters(job).shrinkage
@@ -60,7 +60,7 @@ def _check_values(options: CoClusteringOptions, job: Job) -> None:
     if low == high:
         raise DataError(
             f"Every rating is {low:g}, so co-clustering would learn a constant. For clicks, use "
-            "FPSGD (--algorithm fpsgd), which trains on them with a ranking loss."
+            "ALS (--algorithm als)."
         )
     if low < 0 and options.divergence == "i-divergence":
         raise DataError(

@@ -55,9 +55,14 @@ class ClusterTrainer:
         unit = data.mean if self.space.multiplies else 1.0  # the weight of a usual rating
         # Every label was chosen to fit the blocks, so a block is shrunk by its share of them all.
         block_share = self._label_count / math.prod(settings.clusters)
-        pulls = shrinkage * unit, shrinkage * unit * block_share
         variation = data.count * data.baseline.noise**2 / unit
-        return Estimator(settings.basis, settings.divergence, *pulls, variation)
+        return Estimator(
+            basis=settings.basis,
+            divergence=settings.divergence,
+            shrinkage=shrinkage * unit,
+            block_shrinkage=shrinkage * unit * block_share,
+            variation=variation,
+        )
 
     def run_epoch(self, epoch: int) -> Step:
         if not self._has_labels:
@@ -76,12 +81,12 @@ class ClusterTrainer:
         return Step(scores, converged=settled and self.settings.may_converge)
 
     def predict(
-        self, user_rows: np.ndarray, item_rows: np.ndarray, estimator: Estimator | None = None
+        self, user_rows: np.ndarray, item_rows: np.ndarray, estimator: Estimator
     ) -> np.ndarray:
         rows = user_rows.astype(np.int64), item_rows.astype(np.int64)
         scores = self.job.backend.xp.zeros(len(user_rows), np.float32)
         for start in self.starts:
-            scores += start.scores(estimator or self.estimator, rows)
+            scores += start.scores(estimator, rows)
         scores /= len(self.starts)
         return link(scores, self.space.multiplies, self.job.data.span, self.job.backend.xp)
 

@@ -34,7 +34,7 @@ from gpucf.resources import usable_cores
 from gpucf.threads import run_tasks
 from gpucf.wording import counted
 
-logger = logging.getLogger("gpucf")
+log = logging.getLogger("gpucf")
 _SEED = whole(0, 2**64 - 1)
 
 
@@ -117,7 +117,7 @@ class Ratings:
             raise DataError("There are no ratings: the columns are empty.")
         events = check_events("The data", found, options)
         if found:
-            logger.info("The data has %s.", describe_events(found, events))
+            log.info("The data has %s.", describe_events(found, events))
         collector = TripleCollector(options.missing)
 
         def pack(start: int) -> Packed:
@@ -132,7 +132,7 @@ class Ratings:
         ratings = dataclasses.replace(ratings, events=events)
         if merged := triples.count - len(ratings):
             rule = merge_rule(options.duplicates, hints)
-            logger.info("%s.", describe_merged(merged, rule, timestamps is not None))
+            log.info("%s.", describe_merged(merged, rule, timestamps is not None))
         return ratings.reviewed(hints, options.missing, "The ratings", triples.count)
 
     @classmethod
@@ -152,7 +152,7 @@ class Ratings:
         chosen = None if columns is None else COLUMNS.check("columns", columns)
         options = ReadOptions(duplicates=duplicates, missing=missing, events=events)
         given, hints, description = frame_columns(frame, chosen, bool(options.events))
-        logger.info("Columns of the frame: %s.", description)
+        log.info("Columns of the frame: %s.", description)
         return cls._from_columns(given, hints, options, threads)
 
     @classmethod
@@ -250,9 +250,7 @@ class Ratings:
             refuse_unrated_codes(name, self.matrix, hints, gather)
         times, repeats = self.timestamps, self.repeats
         if hints.time_is_guess and (owner := owner_of_dates(self.matrix, self.timestamps, gather)):
-            logger.info(
-                "%s: each %s has one date, so the dates are not kept as times.", name, owner
-            )
+            log.info("%s: each %s has one date, so the dates are not kept as times.", name, owner)
             times = repeats = None
         return dataclasses.replace(
             self, timestamps=times, repeats=repeats, missing=missing_codes(missing)

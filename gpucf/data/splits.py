@@ -1,5 +1,6 @@
 """Chooses held-out ratings, and cuts a matrix by a mask."""
 
+from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
@@ -63,7 +64,7 @@ def _mark_between(
 
 def _user_runs(matrix: RatingMatrix) -> list[tuple[int, int]]:
     cuts = balanced_cuts(matrix.offsets, len(matrix) // _TASK_RATINGS + 1).tolist()
-    return list(zip(cuts[:-1], cuts[1:], strict=True))  # noqa: RUF007
+    return list(pairwise(cuts))
 
 
 def mask_between(

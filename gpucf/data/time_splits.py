@@ -4,7 +4,7 @@ With several ranks, each has its own users' ratings, and `gather` makes a call c
 """
 
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
@@ -15,9 +15,8 @@ from gpucf.data.repeats import Repeats
 from gpucf.data.review import Gather
 from gpucf.data.sorting import Piece, sort_triples
 from gpucf.data.splits import select_entries
+from gpucf.data.time_units import numbers_for, shown_time
 from gpucf.errors import DataError
-
-_UNITS = 1, 1e3, 1e6, 1e9  # seconds, ms, µs and ns: how many make a second
 
 
 class Timed(NamedTuple):
@@ -83,9 +82,7 @@ class Timeline:
     def moment_of(self, given: float | str) -> float:
         """A number as it is, or an ISO date in whichever form the times have."""
         if isinstance(given, str):
-            date = datetime.fromisoformat(given)
-            seconds = date.replace(tzinfo=date.tzinfo or UTC).timestamp()
-            forms = [*(seconds * unit for unit in _UNITS), float(f"{date:%Y%m%d}")]
+            forms = numbers_for(datetime.fromisoformat(given))
             usual = self.start_of_latest(0.5)
             moment = min(forms, key=lambda form: abs(form - usual))
         else:
@@ -96,14 +93,6 @@ class Timeline:
                 f"from {shown_time(self._first)} to {shown_time(self._last)}. Give one in between."
             )
         return moment
-
-
-def shown_time(moment: float) -> str:
-    """A date, if in one of the units it falls between 1979 and 2096; or else the number."""
-    for unit in _UNITS:
-        if 3e8 < moment / unit < 4e9:
-            return f"{datetime.fromtimestamp(moment / unit, UTC):%Y-%m-%d %H:%M}"
-    return f"the time {moment:.15g}"
 
 
 def last_moments(ratings: Timed) -> np.ndarray:

@@ -56,7 +56,11 @@ def clamp_wild(
         log.warning(
             "Nearly all ratings lie from %g to %g, but %d reach as far as %g, unlike the others of "
             "their items and users. Those are trained on as values no farther out than %g.",
-            *(low, high, len(wild), sign * (sign * wild).max(), sign * greatest),
+            low,
+            high,
+            len(wild),
+            sign * (sign * wild).max(),
+            sign * greatest,
         )
     matrix = dataclasses.replace(ratings.matrix, values=clamped)
     return dataclasses.replace(ratings, matrix=matrix), ranges

@@ -18,7 +18,6 @@ from gpucf.fpsgd.cpu.slopes import SLOPES
 from gpucf.fpsgd.settings import Pace, Settings
 from gpucf.jit.compiler import kernel
 from gpucf.trained.profile import Pairs, Side
-from gpucf.trained.targets import NUMBERS
 from gpucf.training.job import SLICE_SALT, SLICE_SHARE, Job
 from gpucf.training.ridge import TINY
 
@@ -45,7 +44,7 @@ class Slice(NamedTuple):
     @classmethod
     def of(cls, job: Job, settings: Settings) -> "Slice | None":
         """None if there is nothing to steer, or validation data does it."""
-        if job.validation is not None or not settings.steers or not job.can_spare_a_slice(NUMBERS):
+        if job.validation is not None or not settings.steers or not job.can_spare_a_slice():
             return None
         ratings, share = job.data.ratings, min(SLICE_SHARE, SLICE_GAIN / job.data.count**0.5)
         # A test split goes by the job's own seed, and would leave such a slice empty.

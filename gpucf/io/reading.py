@@ -15,7 +15,7 @@ from gpucf.io.scanning import ReadReport, read_share
 from gpucf.options.reading import Columns, Events, Missing, ReadOptions
 from gpucf.wording import counted
 
-logger = logging.getLogger("gpucf")
+log = logging.getLogger("gpucf")
 
 
 def read_ratings(
@@ -131,4 +131,4 @@ def _log(report: ReadReport, facts: list[str]) -> None:
         facts.append(f"bad lines skipped: {report.bad:,} (the first is {report.first_bad})")
     level = logging.WARNING if report.bad else logging.INFO
     forms = " | ".join(report.forms[:3])
-    logger.log(level, "Read %s (%s): %s.", report.source, forms, "; ".join(facts))
+    log.log(level, "Read %s (%s): %s.", report.source, forms, "; ".join(facts))

@@ -103,7 +103,7 @@ def _form(name: str, rows: Rows, ids: Ids, side: str) -> Form:
         return "ids"  # or ids side by side, which `read_ids` refuses
 
     def holds(at: int, of: str, least: float = 0.5) -> bool:
-        return _known_share(column_of(rows[len(rows) > 1 :], at), ids[of]) > least
+        return _known_share(column_of(rows[1:] or rows, at), ids[of]) > least
 
     vague = best_named(other, first)
     if named := best_named(side, first):

@@ -31,7 +31,10 @@ def predict(model: TrainedModel, users: Any, items: Any, threads: int) -> np.nda
         check_zeros("user ids", model.users, users, new_users, LEAST_EVIDENCE)
     if len(items) > 1:
         check_zeros("item ids", model.items, items, new_items, LEAST_EVIDENCE)
-    check_unknown("pairs", len(user_rows), len(new_users), len(new_items), len(unknown))
+    fallback = "popularity scores those" if model.target.is_ranking else "biases predict those"
+    check_unknown(
+        "pairs", len(user_rows), len(new_users), len(new_items), len(unknown), consequence=fallback
+    )
     return predict_rows(model, user_rows, item_rows, threads)
 
 

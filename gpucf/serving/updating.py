@@ -13,6 +13,7 @@ import numpy as np
 from gpucf.data.ids import IdMap
 from gpucf.data.ratings import Ratings
 from gpucf.data.splits import pair_fractions
+from gpucf.data.time_units import as_moments
 from gpucf.errors import DataError
 from gpucf.resources import require_memory
 from gpucf.serving.folding import learn, taken
@@ -25,7 +26,6 @@ from gpucf.serving.new_ratings import (
 from gpucf.trained import seen
 from gpucf.trained.archive import Arrays, prefixed
 from gpucf.trained.feature_maps import newcomer_rows
-from gpucf.trained.latest_times import as_moments
 from gpucf.trained.model import TrainedModel
 from gpucf.trained.profile import Pairs, trained_rows
 from gpucf.trained.seen import ItemLists, contains, pair_keys

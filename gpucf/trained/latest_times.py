@@ -1,17 +1,14 @@
 """How recent a model's ratings are, so that a stale export can be told from a fresh one."""
 
-import time
-
 import numpy as np
 
 from gpucf.comm.team import Team, gather_values
 from gpucf.data.ratings import Ratings
-from gpucf.data.time_splits import shown_time
+from gpucf.data.time_units import in_seconds, shown_time, tomorrow
 
 PLACES = 2 ** np.arange(3, 17)  # counted from the latest rating; a few mistyped dates lie before
 DEEPEST_SHARE = 0.01
 PIECE = 1 << 22
-FINER_UNIT = 1e11  # as seconds, over 3,000 years
 
 
 def latest_times(ratings: Ratings, comm: Team) -> list[float]:
@@ -28,29 +25,6 @@ def latest_times(ratings: Ratings, comm: Team) -> list[float]:
         )
     latest = _greatest(np.concatenate(comm.allgather(own).wait()), places[-1])
     return latest[-places[places <= len(latest)]].tolist()
-
-
-def tomorrow() -> float:
-    """A later date is a slip or a placeholder."""
-    return time.time() + 86_400
-
-
-def in_seconds(times: np.ndarray) -> np.ndarray:
-    """An export may change to milliseconds, or to a finer unit."""
-    while (is_finer := (times > FINER_UNIT) & (times < np.inf)).any():
-        times = np.where(is_finer, times / 1000, times)
-    return times
-
-
-def as_moments(times: np.ndarray) -> np.ndarray:
-    """Seconds, also from dates such as 20240601. A placeholder in the future becomes NaN."""
-    dates = times[np.isfinite(times)]
-    if len(dates) and dates.min() >= 1900_01_01 and dates.max() <= 9999_12_31:
-        year, month, day = times // 10_000, times // 100 % 100, times % 100
-        if not ((month < 1) | (month > 12) | (day < 1) | (day > 31)).any():
-            times = ((year - 1970 + (month - 1) / 12) * 365.25 + day - 1) * 86_400  # near enough
-    times = in_seconds(times)
-    return np.where(times < tomorrow(), times, np.nan)
 
 
 def _greatest(times: np.ndarray, count: int) -> np.ndarray:

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from gpucf.data.time_units import DAY
 from gpucf.lazy import cached_property
 from gpucf.trained.archive import Arrays
 
-DAY = 86_400  # seconds
 DOUBT = 3  # clicks: an item with few shows little
 
 

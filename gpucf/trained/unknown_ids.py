@@ -52,7 +52,7 @@ def check_unknown(
     items: int,
     either: int,
     *,
-    consequence: str = "biases predict those",
+    consequence: str,
 ) -> None:
     """Of `pairs`, these many have an unknown user, an unknown item, and at least one of them."""
     if not either:

@@ -65,5 +65,11 @@ def fit_biases(
         previous = squares
         user_shrinkage = _shrinkage(variance, user_degrees, user_squares - offset * user_total)
         item_shrinkage = _shrinkage(variance, trust.sum(), np.square(items).sum())
-    shrinkages = float(user_shrinkage), float(item_shrinkage)
-    return Biases(mean, users, items.astype(np.float32), *shrinkages, float(np.sqrt(variance)))
+    return Biases(
+        mean=mean,
+        users=users,
+        items=items.astype(np.float32),
+        user_shrinkage=float(user_shrinkage),
+        item_shrinkage=float(item_shrinkage),
+        noise=float(np.sqrt(variance)),
+    )

@@ -62,7 +62,7 @@ class Phase(NamedTuple):
 
 class Outcome(NamedTuple):
     kept: Epoch  # the best by validation, or else the last
-    state: State  # on the host; empty after a trial run
+    state: State  # on the host
 
 
 class Run(NamedTuple):
@@ -100,10 +100,8 @@ class Driver:
     resumed: list[Run] = field(default_factory=list)  # from a checkpoint, and not yet asked for
     ended: list[Run] = field(default_factory=list, init=False)  # for checkpoints
 
-    def run(
-        self, name: str, prepare: Callable[[], Phase], limit: int, trial: bool = False
-    ) -> Outcome:
-        """Run at most `limit` epochs. Of a `trial`, only the history is wanted."""
+    def run(self, name: str, prepare: Callable[[], Phase], limit: int) -> Outcome:
+        """Run at most `limit` epochs."""
         run = self.resumed_run(name) or Run(name, [], State({}, {}), State({}, {}))
         self.resumed = [other for other in self.resumed if other is not run]
         self.history.extend(run.epochs)
@@ -111,7 +109,7 @@ class Driver:
             if run.has_diverged:
                 raise diverged(len(run.epochs) + 1)
             if run.current is not None:
-                run = self._continue(run, prepare, limit, trial)
+                run = self._continue(run, prepare, limit)
         except DivergenceError:
             self.ended.append(Run(name, run.epochs, State({}, {}), None, has_diverged=True))
             raise
@@ -134,7 +132,7 @@ class Driver:
         finally:
             self.history, self.on_epoch = recorded
 
-    def _continue(self, run: Run, prepare: Callable[[], Phase], limit: int, trial: bool) -> Run:
+    def _continue(self, run: Run, prepare: Callable[[], Phase], limit: int) -> Run:
         name, epochs, to_host = run.name, run.epochs, self.backend.to_host
         with self.stopwatch.section("prepare"):
             phase = prepare()
@@ -150,7 +148,7 @@ class Driver:
         for number in range(len(epochs) + 1, limit + 1):
             step, epoch = self._run_epoch(name, phase, number, limit)
             epochs.append(epoch)
-            if phase.validation and not trial and _kept(epochs) is epoch:
+            if phase.validation and _kept(epochs) is epoch:
                 with self.stopwatch.section("evaluate"):
                     kept = trainer.state()
             self.history.append(epoch)
@@ -160,7 +158,7 @@ class Driver:
                 break
             self._checkpoint(so_far)
         with self.stopwatch.section("finish"):
-            if not phase.validation and not trial:
+            if not phase.validation:
                 kept = trainer.state()
             return Run(name, epochs, kept.map(to_host), None)
 

@@ -16,7 +16,7 @@ from gpucf.data.partition import Partition
 from gpucf.data.ratings import Ratings
 from gpucf.data.splits import held_out_mask
 from gpucf.errors import DataError, OptionError
-from gpucf.evaluation.metrics import Scores
+from gpucf.evaluation.metrics import BASELINE, Scores
 from gpucf.evaluation.tuning import Attempt
 from gpucf.io.locations import PathLike
 from gpucf.options.declare import declared
@@ -30,7 +30,6 @@ from gpucf.trained.origin import Origin
 from gpucf.trained.parameters import Parameters
 from gpucf.trained.profile import DataProfile, rows_in
 from gpucf.trained.seen import ItemLists, holds
-from gpucf.trained.targets import NUMBERS
 from gpucf.training.checkpoint_file import COUNTS_MARK
 from gpucf.training.driver import Driver
 from gpucf.training.features import check_features, with_feature_maps, with_features
@@ -147,7 +146,7 @@ def tuning_attempt(
     split = _split(session, inputs, test_size, options.seed)
     job = _load(session, inputs, split, _driver(session, lambda epoch: None), options.seed, None)
     if job.validation is None:
-        if not job.can_spare_a_slice(NUMBERS):
+        if not job.can_spare_a_slice():
             raise DataError(f"{job.data.count:,} ratings are too few to tune on.")
         job = job.trial()
     job = replace(job, cache={})
@@ -292,5 +291,5 @@ def _summary(
         "seconds": {name: spent[name] for name in ("read", "prepare", "compile", "train")} | spent,
         "train_seconds": {"computing": computing / ranks, "waiting": waiting / ranks},
         **{f"test_{name}": value for name, value in test.items()},
-        **{f"baseline_{name}": value for name, value in baseline.items()},
+        **{BASELINE + name: value for name, value in baseline.items()},
     }

@@ -13,7 +13,7 @@ import numpy as np
 from gpucf.comm.streams import Stream
 from gpucf.comm.team import gather_values
 from gpucf.data.matrix import offsets_of
-from gpucf.data.time_splits import shown_time
+from gpucf.data.time_units import shown_time
 from gpucf.options.splitting import HoldOutOptions
 from gpucf.trained.latest_times import latest_times
 from gpucf.trained.seen import ItemLists

@@ -15,7 +15,7 @@ from gpucf.device.cuda.self_check import SelfCheck
 from gpucf.device.protocol import Backend
 from gpucf.errors import DataError
 from gpucf.evaluation.evaluator import Evaluator, Lister, Predictor, ndcg_first
-from gpucf.evaluation.metrics import ndcg_name
+from gpucf.evaluation.metrics import BASELINE, ndcg_name
 from gpucf.options.serving import DEFAULT_LENGTH
 from gpucf.options.training import TrainingOptions
 from gpucf.trained.model import TrainedModel
@@ -101,17 +101,13 @@ class Job:
         beside = {}
         if popularity:
             popular = evaluator.ranking([evaluator.popular], sample)[0]
-            beside = {f"baseline_{ndcg_name(n)}": popular[ndcg_name(n)]}
+            beside = {BASELINE + ndcg_name(n): popular[ndcg_name(n)]}
         return Phase(
             trainer, lambda: ndcg_first(evaluator.ranking([make_lister()], sample)[0]) | beside
         )
 
-    def can_spare_a_slice(self, target: Target) -> bool:
-        """Collective. A user is ranked only with clicks on both sides, so one does not count."""
-        spare: float = self.data.count
-        if target.is_ranking:
-            spare -= self.total(int(np.count_nonzero(self.data.user_counts)))[0]
-        return spare * SLICE_SHARE >= LEAST_SLICE
+    def can_spare_a_slice(self) -> bool:
+        return self.data.count * SLICE_SHARE >= LEAST_SLICE
 
     def trial(self) -> "Job":
         """This job with a slice of its training ratings set aside as validation data."""

@@ -6,8 +6,8 @@ import numpy as np
 
 from gpucf.comm.protocol import Communicator
 from gpucf.data.ratings import Ratings
+from gpucf.data.time_units import as_moments
 from gpucf.threads import run_slices
-from gpucf.trained.latest_times import as_moments
 
 LATEST_SHARE = 0.05
 MISTYPED_SHARE = 0.001  # of the times may lie too late by mistake

@@ -9,7 +9,7 @@ import pytest
 from gpucf import convert, read_ratings
 from gpucf.data import ids
 from gpucf.errors import DataError
-from gpucf.io.formats import files, id_cells
+from gpucf.io.formats import files
 from gpucf.io.shares import read_own_share
 from gpucf.io.table_writer import write_table
 from gpucf.options.reading import ReadOptions
@@ -79,9 +79,7 @@ def test_a_shard_that_changes_or_arrives_is_refused(write, while_reading, tmp_pa
 
 
 @pytest.mark.parametrize("error", [EOFError, OSError])
-@pytest.mark.parametrize(
-    ("form", "module"), [("text", id_cells), ("text", ids), ("gzip", ids), ("Parquet", ids)]
-)
+@pytest.mark.parametrize(("form", "module"), [("text", ids), ("gzip", ids), ("Parquet", ids)])
 def test_a_failing_kernel_is_not_blamed_on_the_file(read, monkeypatch, form, module, error):
     def fail(_):
         raise error("the compile cache")

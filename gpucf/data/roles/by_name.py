@@ -117,7 +117,8 @@ def roles_by_name(
     if unknown and not found["rating"]:
         raise DataError(
             f"{place}: none of {listed(names)} is known as the rating. {ASK} "
-            "For clicks, name only the user and the item."
+            "For clicks, name only the user and the item. For events such as views and purchases, "
+            "name their column third, and weigh them with --events view=1,purchase=10."
         )
     roles = Roles(found["user"][0], found["item"][0], next(iter(found["rating"]), None))
     roles = with_time(place, _with_value_hints(roles, names, cells), names, cells)

@@ -100,7 +100,7 @@ def roles_by_position(name: str, rows: Rows, width: int, pairs_only: bool) -> Ro
     if large and all(map(str.isdecimal, third)):
         if counts_up(first) and len(first) >= 5:
             raise unclear("column 1 numbers the rows, unlike a user")
-        if width > 3 + timed:
+        if width > (4 if timed else 3):
             raise unclear(f"column 3 of {width} holds {shown(large[0])}, which may be an id")
     if timed:
         return Roles(0, 1, 2, 3)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
+from gpucf.data.time_units import UNITS
+
 MISSING = {"NA", "N/A", "n/a", "NaN", "nan", "inf", "NULL", "null", "None", "\\N", "<NA>"}
 MISSING |= {"#N/A", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?", "#NUM!"}
 _POINT = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
@@ -60,7 +62,7 @@ def is_timestamp(text: str) -> bool:
     if is_date(text) or _COMPACT_DATE.fullmatch(text.removesuffix(".0")):
         return True
     number = float(text) if _POINT.fullmatch(text) else 0
-    return any(7.9e8 < number / unit < 2.2e9 for unit in (1, 1e3, 1e6, 1e9))
+    return any(7.9e8 < number / unit < 2.2e9 for unit in UNITS)
 
 
 def is_fraction(text: str) -> bool:

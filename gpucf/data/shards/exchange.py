@@ -99,7 +99,7 @@ class TripleExchange:
         addresses, counts = np.empty(len(users), np.uint64), np.zeros(self._comm.size, np.int64)
         _address(users, self._addresses, addresses, counts)
         values = _words(piece.values, len(users), 1, np.float32)
-        times = _words(piece.times, len(users) * self._has_times, np.nan, np.float64)
+        times = _words(piece.times, len(users) if self._has_times else 0, np.nan, np.float64)
         starts = offsets_of(counts * self._width)
         words = np.empty(starts[-1], np.uint32)
         places = counts, starts, starts.copy(), words

@@ -42,7 +42,7 @@ class Ownership:
 
     def among(self, users: IdMap) -> "Ownership":
         """Of more `users`, in which the present ones keep their order and their ranks."""
-        cuts = np.append(_rows_in(users, self.users), len(users))[self.cuts]
+        cuts = np.append(users.lookup(self.users.column), len(users))[self.cuts]
         cuts[0] = 0
         return Ownership(users, cuts)
 
@@ -52,7 +52,7 @@ class Ownership:
     def owners(self, users: IdMap) -> np.ndarray:
         """The rank of each of `users`. Those who do not train are spread by a hash of the id."""
         ranks = len(self.cuts) - 1
-        rows = np.arange(len(users)) if users is self.users else _rows_in(self.users, users)
+        rows = np.arange(len(users)) if users is self.users else self.users.lookup(users.column)
         owners = np.searchsorted(self.cuts, rows, "right") - 1
         strangers = np.flatnonzero(rows < 0)
         if len(strangers):
@@ -121,7 +121,7 @@ def route(
 def _shared_ids(own: IdMap, comm: Communicator) -> tuple[IdMap, np.ndarray]:
     """Collective. The ids of all ranks, and the row among them of each of `own`."""
     whole = united(own, comm)
-    rows = _rows_in(whole, own)
+    rows = whole.lookup(own.column)
     if merged := merge_twins(whole):
         return merged[0], merged[1][rows]
     return whole, rows
@@ -145,10 +145,3 @@ def united(ids: IdMap, comm: Communicator) -> IdMap:
         integers, offsets, text = arrived
         ids = ids.union(IdMap(Text(offsets, text) if len(offsets) else integers))
     return ids
-
-
-def _rows_in(whole: IdMap, some: IdMap) -> np.ndarray:
-    if not len(some):
-        return np.empty(0, np.int64)
-    is_text = some.is_text
-    return whole.lookup(some.take_arrow(np.arange(len(some))) if is_text else some.raw)

@@ -52,13 +52,20 @@ def rates_of(step_sizes: StepSizes, l1: float) -> Rates:
     rate, bias_rate, intercept = np.array(
         [step_sizes.rate, step_sizes.bias_rate, step_sizes.intercept], np.float32
     )
-    decays = (
+    user_decay, item_decay = (
         Decay(*np.array(decay, np.float32))
         for decay in (step_sizes.user_decay, step_sizes.item_decay)
     )
     is_calm = BATCH * step_sizes.rate * step_sizes.stiffness <= MOST_STALE
-    rest = intercept, rate * np.float32(l1), BATCH if is_calm else GROUP
-    return Rates(rate, bias_rate, next(decays), next(decays), *rest)
+    return Rates(
+        rate=rate,
+        bias_rate=bias_rate,
+        user_decay=user_decay,
+        item_decay=item_decay,
+        intercept=intercept,
+        threshold=rate * np.float32(l1),
+        batch=BATCH if is_calm else GROUP,
+    )
 
 
 def flat_rows(users: Embeddings, items: Embeddings) -> FlatRows:

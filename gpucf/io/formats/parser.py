@@ -64,7 +64,8 @@ class BlockParser(ABC):
         times = self._as_times(*dated) if dated else None
         value = self._roles.value
         values = None if value is None else self._clean_values(table[value], tally)
-        tally.longer += len(users) * has_extra
+        if has_extra:
+            tally.longer += len(users)
         return Batch(users, items, values, times)
 
     def _clean_values(self, column: Any, tally: Tally) -> np.ndarray:

@@ -52,9 +52,9 @@ class Request:
                 f"(--layout) {self.options.layout}. Reshape it to a rating a row, or use CSV."
             )
 
-    def reject(self, tally: Tally, describe: Callable[[], str], unit: str = "line") -> None:
+    def reject(self, tally: Tally, describe: Callable[[], str]) -> None:
         if not self.options.skip_bad_lines:
-            raise DataError(f"{describe()}. Fix the {unit}, or pass --skip-bad-lines.")
+            raise DataError(f"{describe()}. Fix the line, or pass --skip-bad-lines.")
         tally.bad += 1
         tally.first_bad = tally.first_bad or describe
 

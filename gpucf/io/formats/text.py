@@ -131,7 +131,7 @@ def _matrix_market(name: str, lines: list[str], request: Request) -> tuple[TextL
     label = "Matrix Market; ids are the row and column numbers as written, from 1"
     layout = TextLayout(
         separator=" ",
-        width=2 + rated,
+        width=3 if rated else 2,
         roles=roles,
         first_line=at + 1,
         integers=frozenset({0, 1}),

@@ -52,7 +52,7 @@ def find_header(
             return False
         if _OTHER_SEPARATOR.fullmatch(row[0]):
             return False
-        return not any(map(is_number, row[:1] + row[1:3] * (0 not in numeric)))
+        return not any(map(is_number, row[:1] if 0 in numeric else row[:3]))
 
     header = None
     for at, row in enumerate(rows if options.header != "no" else ()):
