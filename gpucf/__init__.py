@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from gpucf import errors as errors
 from gpucf.algorithms import ALGORITHMS
 
 if TYPE_CHECKING:
