@@ -1,6 +1,7 @@
 """The row-major sparse matrix that every algorithm starts from."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -41,11 +42,31 @@ class RatingMatrix:
         return np.repeat(np.arange(self.user_count, dtype=np.uint32), np.diff(self.offsets))
 
     def take(self, rows: np.ndarray) -> "RatingMatrix":
-        """These rows of a host matrix, in their order. A row of -1 is empty."""
-        lengths = np.append(np.diff(self.offsets), 0)[rows]
-        offsets = offsets_of(lengths)
-        places = np.repeat(self.offsets[rows] - offsets[:-1], lengths) + np.arange(offsets[-1])
+        """These rows of a host matrix, in their order, perhaps as views. A row of -1 is empty."""
+        offsets, places = entries_of(self.offsets, rows)
         return RatingMatrix(offsets, self.columns[places], self.values[places], self.item_count)
+
+
+def row_lengths(offsets: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """A row of -1 is empty."""
+    return np.where(rows < 0, 0, offsets[rows + 1] - offsets[rows])
+
+
+def entries_of(offsets: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | slice]:
+    """The offsets of `rows` once they are put end to end, and the places of their entries."""
+    lengths = row_lengths(offsets, rows)
+    own = offsets_of(lengths)
+    shifts = offsets[rows] - own[:-1]
+    if len(rows) and (shifts == shifts[0]).all():
+        return own, slice(shifts[0], shifts[0] + own[-1])
+    return own, np.repeat(shifts, lengths) + np.arange(own[-1])
+
+
+def runs_within(costs: np.ndarray, budget: int) -> list[slice]:
+    """Runs of rows whose `costs` add up to about `budget`, or less. There is always one."""
+    offsets = offsets_of(costs)
+    cuts = np.unique(balanced_cuts(offsets, int(offsets[-1]) // budget + 1)).tolist()
+    return [slice(*run) for run in pairwise(cuts if len(costs) else [0, 0])]
 
 
 def balanced_cuts(offsets: np.ndarray, pieces: int) -> np.ndarray:

@@ -99,7 +99,8 @@ class Recommender:
         if is_plain and (row := model.users.row(users)) >= 0 and self._user_evidence[row]:
             n, allowed = self.narrow(n, allow, deny)
             # A request for one user is short enough for the arrays of a batch to show.
-            own = ItemLists(skipped.offsets[row : row + 2], skipped.items)
+            start, end = skipped.offsets[row : row + 2].tolist()
+            own = ItemLists(np.array([0, end - start]), skipped.items[start:end])
             found = self._search.top(self.form.user_vectors[row : row + 1], n, allowed, own)
             items, scores = found.only(model.items)
             return items, self.form.link(scores + self.form.user_biases[row])

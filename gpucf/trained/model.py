@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpucf.data.matrix import RatingMatrix
+from gpucf.data.matrix import RatingMatrix, entries_of
 from gpucf.data.ratings import Ratings
 from gpucf.data.splits import held_out_mask
 from gpucf.trained.parameters import CONFIDENCES, ChoiceParameters, Parameters
@@ -76,6 +76,14 @@ class TrainedModel(DataProfile):
         """Whether training held out ratings of all times."""
         return bool(self.split) or self.summary.get("held_out", {}).get("split") == "user"
 
+    def trained_counts(self, side: Side) -> np.ndarray:
+        """The counts less what updates have added."""
+        counts, log = self.counts(side), self.update_log
+        if log is None:
+            return counts
+        rows = log.users if side == "user" else log.items
+        return counts - np.bincount(rows[log.is_counted], minlength=len(counts))
+
     def with_chooser(self, chooser: ChoiceParameters[Any]) -> "TrainedModel":
         changed: Any = {"choices" if self.choices else "parameters": chooser}
         return dataclasses.replace(self, **changed)
@@ -102,9 +110,10 @@ class TrainedModel(DataProfile):
     def clicks_of(self, users: np.ndarray) -> RatingMatrix:
         """All that these rows have seen, with confidences as values. An unknown item has none."""
         assert self.seen is not None and self.seen_codes is not None
-        lists, codes = self.seen.take(users), self.seen.beside(self.seen_codes).take(users).items
-        confidences = CONFIDENCES[codes] * (self.evidence("item")[lists.items] > 0)
-        return RatingMatrix(*lists, confidences, len(self.items))
+        offsets, places = entries_of(self.seen.offsets, users)
+        items = self.seen.items[places].astype(np.uint32, copy=False)
+        confidences = CONFIDENCES[self.seen_codes[places]] * (self.evidence("item")[items] > 0)
+        return RatingMatrix(offsets, items, confidences, len(self.items))
 
     def held_out(self, ratings: Ratings) -> np.ndarray:
         """Flags the ratings that lie on the held-out side of the split, if there was one."""

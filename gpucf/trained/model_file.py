@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from gpucf.algorithms import ALGORITHMS, parameters_class
+from gpucf.comm.single import SingleCommunicator
+from gpucf.comm.streams import Stream
 from gpucf.data.ids import IdMap
 from gpucf.data.matrix import ValueRange
 from gpucf.errors import ModelFileError
@@ -19,19 +21,21 @@ from gpucf.trained.model import Epoch, Split, TrainedModel
 from gpucf.trained.origin import Origin
 from gpucf.trained.parameters import Stored
 from gpucf.trained.profile import Biases
-from gpucf.trained.seen import ItemLists, SpreadSeen
+from gpucf.trained.seen import ItemLists, SpreadSeen, item_type
 from gpucf.trained.update_log import UpdateLog
 
 
 def write_model(path: PathLike, model: TrainedModel, origin: Origin) -> Origin:
     """Collective. Returns the model's origin from then on."""
     replaces = origin.may_replace(path)
-    stamp = write_together(path, "model", *to_file(model), origin.team, origin.access, replaces)
+    contents = to_file(model, in_pieces=True)
+    stamp = write_together(path, "model", *contents, origin.team, origin.access, replaces)
     origin.delete_checkpoint()
     return origin.saved(path, stamp)
 
 
-def to_file(model: TrainedModel) -> tuple[dict[str, Any], Arrays]:
+def to_file(model: TrainedModel, in_pieces: bool = False) -> tuple[dict[str, Any], Arrays]:
+    """`in_pieces` gives the seen items as a `Stream`, which narrows them as they are written."""
     stored, baseline = model.parameters.to_file(), vars(model.baseline)
     header = {
         "algorithm": model.parameters.algorithm,
@@ -72,8 +76,10 @@ def to_file(model: TrainedModel) -> tuple[dict[str, Any], Arrays]:
         seen, codes = (seen.for_saving, seen.codes) if is_spread else (seen, model.seen_codes)
         if codes is not None:
             arrays["seen.codes"] = codes
-        narrowest = np.uint16 if len(model.items) <= 1 << 16 else np.uint32
-        items = seen.items.astype(narrowest, copy=False)
+        items = seen.items
+        if in_pieces and not is_spread:
+            items = Stream.of(items, SingleCommunicator())
+        items = items.astype(item_type(len(model.items)), copy=False)
         arrays |= prefixed("seen", {"offsets": seen.offsets, "items": items})
     if model.folded:
         arrays |= prefixed("folded", model.folded._asdict())
@@ -115,7 +121,7 @@ def read_model(path: PathLike, seen: bool = True) -> TrainedModel:
         feature_maps=maps,
         seen_codes=lists.get("codes"),
         options=header["options"],
-        seen=ItemLists(lists["offsets"], np.asarray(lists["items"], np.uint32)) if lists else None,
+        seen=ItemLists(lists["offsets"], lists["items"]) if lists else None,
         summary=header["summary"],
         history=[Epoch(**epoch) for epoch in header["history"]],
         split=header["split"] and Split(*header["split"]),

@@ -1,16 +1,14 @@
 """Lists of items, such as those that users have seen, looked up and rebuilt in bounded memory."""
 
-from collections.abc import Iterator
-from itertools import pairwise
 from typing import Any, NamedTuple, NoReturn, cast
 
 import numpy as np
 
 from gpucf.comm.streams import Stream
 from gpucf.data.arrays import frozen
-from gpucf.data.matrix import balanced_cuts, offsets_of
+from gpucf.data.matrix import entries_of, offsets_of, row_lengths, runs_within
 from gpucf.errors import GpucfError
-from gpucf.jit.compiler import kernel
+from gpucf.jit.compiler import helper, kernel
 from gpucf.resources import require_memory
 
 BATCH_ENTRIES = 1 << 22
@@ -20,7 +18,7 @@ class ItemLists(NamedTuple):
     """List u holds the item rows items[offsets[u] : offsets[u + 1]], which ascend."""
 
     offsets: np.ndarray  # int64
-    items: np.ndarray  # uint32
+    items: np.ndarray  # uint32; a model's whole lists may be of `item_type`, which `take` widens
 
     @classmethod
     def empty(cls, lists: int) -> "ItemLists":
@@ -37,19 +35,15 @@ class ItemLists(NamedTuple):
         lengths = np.diff(self.offsets)
         return pair_keys(np.repeat(np.arange(len(lengths)), lengths), self.items)
 
-    def beside(self, values: np.ndarray) -> "ItemLists":
-        """Lists of the same shape, to `take` values that are aligned with `items`."""
-        return ItemLists(self.offsets, values)
-
     def take(self, rows: np.ndarray) -> "ItemLists":
         """The lists of `rows`, where -1 stands for an empty one."""
-        starts = self.offsets[rows]
-        lengths = np.where(rows < 0, 0, self.offsets[rows + 1] - starts)
-        offsets = offsets_of(lengths)
-        shifts = starts - offsets[:-1]
-        if len(rows) and (shifts == shifts[0]).all():
-            return ItemLists(offsets, self.items[starts[0] : starts[0] + offsets[-1]])
-        return ItemLists(offsets, self.items[np.repeat(shifts, lengths) + np.arange(offsets[-1])])
+        offsets, places = entries_of(self.offsets, rows)
+        return ItemLists(offsets, self.items[places].astype(np.uint32, copy=False))
+
+
+def item_type(item_count: int) -> type:
+    """The narrowest type for item rows. Seen lists are often the largest part of a model."""
+    return np.uint16 if item_count <= 1 << 16 else np.uint32
 
 
 def pair_keys(lists: np.ndarray, items: np.ndarray) -> np.ndarray:
@@ -64,22 +58,30 @@ def contains(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 
 def lengths(lists: ItemLists, rows: np.ndarray) -> np.ndarray:
-    return np.where(rows < 0, 0, lists.offsets[rows + 1] - lists.offsets[rows])
+    return row_lengths(lists.offsets, rows)
 
 
-def batches(costs: np.ndarray) -> Iterator[slice]:
-    """Runs of users whose `costs` add up to about BATCH_ENTRIES. There is always one."""
-    offsets = offsets_of(costs)
-    cuts = np.unique(balanced_cuts(offsets, int(offsets[-1]) // BATCH_ENTRIES + 1)).tolist()
-    return (slice(*run) for run in pairwise(cuts if len(costs) else [0, 0]))
+def batches(costs: np.ndarray) -> list[slice]:
+    """Runs of users, with `costs` in entries of a list."""
+    return runs_within(costs, BATCH_ENTRIES)
 
 
 def holds(lists: ItemLists, users: np.ndarray, items: np.ndarray) -> np.ndarray:
     """Whether each user's list holds the item beside it. Rows of -1 are in no list."""
     found = np.zeros(len(users), bool)
     pairs = frozen(users, np.int64), frozen(items, np.int64)
-    _find(frozen(lists.offsets), frozen(lists.items, np.uint32), *pairs, found)
+    _find(frozen(lists.offsets), frozen(lists.items), *pairs, found)
     return found
+
+
+@helper
+def _last_up_to(listed: np.ndarray, low: int, size: int, item: int) -> int:
+    """In a list that is not empty, the place of the last entry up to `item`, or else the first."""
+    while size > 1:
+        half = size // 2
+        low += half * (listed[np.uint64(low + half)] <= item)
+        size -= half
+    return low
 
 
 @kernel
@@ -89,11 +91,7 @@ def _find(
     for at in range(len(users)):
         if users[at] >= 0 and offsets[users[at]] < offsets[users[at] + 1]:
             low, size = offsets[users[at]], offsets[users[at] + 1] - offsets[users[at]]
-            while size > 1:
-                half = size // 2
-                low += half * (listed[np.uint64(low + half)] <= items[at])
-                size -= half
-            found[at] = listed[low] == items[at]
+            found[at] = listed[_last_up_to(listed, low, size, items[at])] == items[at]
 
 
 def without(lists: ItemLists, dropped: ItemLists) -> ItemLists:
@@ -166,9 +164,39 @@ def holders(lists: ItemLists, items: np.ndarray, item_count: int) -> ItemLists:
     """For each of `items`, the lists that hold it. A row of -1 is in none."""
     is_wanted = np.zeros(item_count, bool)
     is_wanted[items[items >= 0]] = True
-    places = np.flatnonzero(is_wanted[lists.items])
-    keys = pair_keys(lists.items[places], np.searchsorted(lists.offsets, places, "right") - 1)
-    return ItemLists.of_keys(np.sort(keys), item_count).take(items)
+    ends = int(items.min(initial=item_count, where=items >= 0)), int(items.max(initial=-1))
+    given = frozen(lists.offsets), frozen(lists.items), is_wanted, *ends
+    counts = np.zeros(item_count, np.int64)
+    _note_holders(*given, counts, np.empty(0, np.uint32))
+    found = ItemLists(offsets_of(counts), np.empty(counts.sum(), np.uint32))
+    _note_holders(*given, found.offsets[:-1].copy(), found.items)
+    return found.take(items)
+
+
+@kernel
+def _note_holders(
+    offsets: np.ndarray,
+    listed: np.ndarray,
+    is_wanted: np.ndarray,
+    least: int,
+    most: int,
+    places: np.ndarray,
+    users: np.ndarray,
+) -> None:
+    """Advances each wanted item's place in `users`, and writes there unless `users` is empty.
+
+    Only entries from `least` to `most` are read, or else each batch of items would read them all.
+    """
+    for user in range(len(offsets) - 1):
+        start, end = offsets[user], offsets[user + 1]
+        for at in range(np.uint64(_last_up_to(listed, start, end - start, least)), np.uint64(end)):
+            item = listed[at]
+            if item > most:
+                break
+            if is_wanted[item]:
+                if len(users):
+                    users[places[item]] = user
+                places[item] += 1
 
 
 def merged(
@@ -181,32 +209,91 @@ def merged(
 ) -> tuple[ItemLists, np.ndarray | None]:
     """The lists of `old_users`, with item i renumbered to `new_items[i]`, and the `added` keys.
 
-    Those ascend, and are in the new numbers. `codes` are the bytes that go with the entries of
+    Those strictly ascend, in the new numbers. `codes` are the bytes that go with the entries of
     `lists` and with `added`. Of a pair in both, the added one wins, or else the greater.
     """
-    sizes = lengths(lists, old_users)
-    items, filled = np.empty(sizes.sum() + len(added), np.uint32), 0
-    all_codes = np.empty(len(items) if codes else 0, np.uint8)
-    for run in batches(sizes + 1):
-        part = lists.take(old_users[run])
-        if new_items is not None:
-            part = ItemLists(part.offsets, new_items.take(part.items))
-        first, last = np.searchsorted(added, [run.start << 32, run.stop << 32])
-        keys = np.concatenate([part.keys(), added[first:last] - (run.start << 32)])
-        order = keys.argsort(kind="stable") if codes else None
-        keys.sort(kind="stable")  # which merges ascending runs in linear time
-        repeats = np.flatnonzero(keys[1:] == keys[:-1])
-        keys = np.delete(keys, repeats)
-        part = ItemLists.of_keys(keys, run.stop - run.start)
-        sizes[run], items[filled : filled + len(keys)] = np.diff(part.offsets), part.items
-        if codes:
-            both = lists.beside(codes[0]).take(old_users[run]).items, codes[1][first:last]
-            own = np.concatenate(both)[order]
-            if greater_wins:
-                own[repeats + 1] = np.maximum(own[repeats], own[repeats + 1])
-            all_codes[filled : filled + len(keys)] = np.delete(own, repeats)
-        filled += len(keys)
-    return ItemLists(offsets_of(sizes), items[:filled]), all_codes[:filled] if codes else None
+    old_codes, added_codes = codes or (np.empty(0, np.uint8),) * 2
+    new_items = np.empty(0, np.uint32) if new_items is None else new_items
+    most = max(int(new_items.max(initial=0)), int(added.astype(np.uint32).max(initial=0)))
+    dtype = np.promote_types(lists.items.dtype, item_type(most + 1))
+    if (new_items[1:] < new_items[:-1]).any():  # numbers and text are ordered differently
+        lists, old_codes = _sorted_by(new_items, lists, old_codes)
+    size = lengths(lists, old_users).sum() + len(added)
+    offsets, items = np.zeros(len(old_users) + 1, np.int64), np.empty(size, dtype)
+    all_codes = np.empty(size if codes else 0, np.uint8)
+    old = frozen(lists.offsets), frozen(lists.items), frozen(old_codes)
+    moves = frozen(old_users, np.int64), frozen(new_items, np.uint32)
+    new = frozen(added, np.int64), frozen(added_codes), greater_wins
+    _merge(*old, *moves, *new, offsets, items, all_codes)
+    return ItemLists(offsets, items[: offsets[-1]]), all_codes[: offsets[-1]] if codes else None
+
+
+def _sorted_by(
+    new_items: np.ndarray, lists: ItemLists, codes: np.ndarray
+) -> tuple[ItemLists, np.ndarray]:
+    """With each list, and any codes, in the order that its items will have."""
+    items, moved = np.empty_like(lists.items), np.empty_like(codes)
+    for run in batches(np.diff(lists.offsets)):
+        part = lists.take(np.arange(run.start, run.stop))
+        order = ItemLists(part.offsets, new_items[part.items]).keys().argsort()
+        entries = slice(lists.offsets[run.start], lists.offsets[run.stop])
+        items[entries] = part.items[order]
+        if len(codes):
+            moved[entries] = codes[entries][order]
+    return ItemLists(lists.offsets, items), moved
+
+
+@kernel
+def _merge(
+    starts: np.ndarray,
+    listed: np.ndarray,
+    old_codes: np.ndarray,
+    old_users: np.ndarray,
+    new_items: np.ndarray,  # empty if no item moves
+    added: np.ndarray,
+    added_codes: np.ndarray,
+    greater_wins: bool,
+    offsets: np.ndarray,
+    items: np.ndarray,
+    codes: np.ndarray,  # empty if there are none
+) -> None:
+    """Copies each list as a block, and then merges its added items in, from the end."""
+    first = 0
+    for user, row in enumerate(old_users):
+        start, size = (starts[row], starts[row + 1] - starts[row]) if row >= 0 else (0, 0)
+        source, target = np.uint64(start), np.uint64(offsets[user])
+        if len(new_items):
+            for at in range(np.uint64(size)):
+                items[target + at] = new_items[listed[source + at]]
+        else:
+            for at in range(np.uint64(size)):
+                items[target + at] = listed[source + at]
+        for at in range(np.uint64(size if len(codes) else 0)):
+            codes[target + at] = old_codes[source + at]
+
+        last, end = first, offsets[user] + size
+        old, free = end - 1, end
+        while last < len(added) and added[last] >> 32 == user:
+            item = added[last] & 0xFFFFFFFF
+            free += size == 0 or items[_last_up_to(items, offsets[user], size, item)] != item
+            last += 1
+        offsets[user + 1] = free
+        for new in range(last - 1, first - 1, -1):
+            item, code = added[new] & 0xFFFFFFFF, added_codes[new] if len(codes) else 0
+            while old >= offsets[user] and items[old] >= item:
+                if items[old] > item:
+                    free -= 1
+                    items[free] = items[old]
+                    if len(codes):
+                        codes[free] = codes[old]
+                elif greater_wins and len(codes):
+                    code = max(code, codes[old])
+                old -= 1
+            free -= 1
+            items[free] = item
+            if len(codes):
+                codes[free] = code
+        first = last
 
 
 class SpreadSeen:
