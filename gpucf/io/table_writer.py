@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from gpucf.data.arrays import Text, one_chunk, to_arrow
 from gpucf.data.columns import is_text
+from gpucf.data.matrix import runs_within
 from gpucf.data.ratings import thread_count
 from gpucf.errors import DataError, OptionError, OutputError
 from gpucf.io.locations import PathLike
@@ -30,6 +31,7 @@ PLAIN_NUMBER = r"^[+@-][\pN_. -]*$"
 PLAIN_CODE = r"^[+@-][\pL\pN_.+/=@:~#$%*^ -]*$"
 NEEDS_QUOTES = '",\r\n'
 COMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
+BATCH_TEXT = 1 << 24  # bytes of text in a batch, since a row may be of any length
 LIBRARY = one_of("pandas", "polars", "pyarrow")
 
 
@@ -72,6 +74,19 @@ def to_frame(batches: Iterable[Any], library: str = "pandas") -> Any:
     if library == "pandas":
         return table.to_pandas(integer_object_nulls=True)  # as floats, long ids would lose digits
     return module.from_arrow(table) if library == "polars" else table
+
+
+def text_lengths(column: Any) -> np.ndarray:
+    """The bytes of text in each cell of an Arrow array."""
+    if is_text(column.type):
+        return np.diff(Text.of_arrow(column).offsets)
+    return np.zeros(len(column), np.int8)
+
+
+def text_runs(lengths: np.ndarray) -> list[slice]:
+    """Batches of rows that have so many bytes of text. There is always one."""
+    is_short = lengths.sum() < BATCH_TEXT
+    return [slice(0, len(lengths))] if is_short else runs_within(lengths, BATCH_TEXT)
 
 
 @contextmanager
@@ -144,9 +159,10 @@ def _write_csv(tables: Iterator[Any], file: IO[bytes], verbatim: bool, threads: 
     for number, table in enumerate(tables):
         if number == 0:
             file.write(",".join(table.schema.names).encode() + b"\n")
-        for text, marked in encode_all(table):
-            file.write(text)
-            total += marked
+        for run in text_runs(sum(map(text_lengths, table.columns), np.zeros(len(table), int))):
+            for text, marked in encode_all(table[run]):
+                file.write(text)
+                total += marked
     return total
 
 

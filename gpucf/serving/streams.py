@@ -1,7 +1,7 @@
 """Ranked lists as a stream of Arrow batches, with a row for each place of each list."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from gpucf.data.arrays import Text, to_arrow
 from gpucf.data.columns import IdColumn
 from gpucf.data.id_table import integers_if_plain
 from gpucf.data.ids import IdMap
+from gpucf.data.matrix import row_lengths
 from gpucf.data.twins import as_meant
 from gpucf.errors import DataError, OptionError
 from gpucf.options.serving import DEFAULT_REASONS
@@ -21,8 +22,33 @@ from gpucf.serving.search import Lists
 from gpucf.serving.similarity import Neighbours
 from gpucf.trained.profile import Side, trained_rows
 
-Columns = dict[str, Any]
 Titles = Mapping[Any, str] | None
+
+
+class Cells(NamedTuple):
+    """A column that is yet to be made, since long ids or titles would take too much at once."""
+
+    source: IdColumn
+    rows: np.ndarray  # in `source`; -1 is null
+
+    def text_lengths(self) -> np.ndarray:
+        if isinstance(self.source, Text):
+            return row_lengths(self.source.offsets, self.rows)
+        return np.zeros(len(self.rows), np.int8)
+
+    def to_arrow(self, run: slice) -> Any:
+        import pyarrow as pa
+
+        source, rows = self.source, self.rows[run]
+        whole = source.to_arrow() if isinstance(source, Text) else to_arrow(source)
+        places = to_arrow(rows)
+        if rows.min(initial=0) < 0:
+            is_valid = pa.py_buffer(np.packbits(rows >= 0, bitorder="little"))
+            places = pa.Array.from_buffers(places.type, len(rows), [is_valid, places.buffers()[1]])
+        return whole.take(places)
+
+
+Columns = dict[str, Cells | np.ndarray]
 
 
 def stream_recommendations(
@@ -42,18 +68,19 @@ def stream_recommendations(
     n, rules = recommender.rules_for(owners, n, allow, deny)
 
     def more_columns(run: slice, lists: Lists) -> Columns:
-        filled, columns = lists.rows >= 0, {}
+        filled = lists.rows >= 0
+        columns: Columns = {}
         if explainer:
             reasons = explainer.of_rows(rows[run], lists.rows, DEFAULT_REASONS).rows[filled]
             for number, items in enumerate(reasons.T, 1):
-                columns[f"because_{number}"] = table.ids(items)
+                columns[f"because_{number}"] = Cells(model.items.column, items)
                 columns |= table.titles(f"because_{number}_title", items)
         if recommender.ranked_by is model.choices:
             pairs = (
                 trained_rows(rows[run], model.evidence("user")).repeat(filled.sum(1)),
                 lists.rows[filled],
             )
-            columns["prediction"] = to_arrow(predict_rows(model, *pairs, recommender.threads))
+            columns["prediction"] = predict_rows(model, *pairs, recommender.threads)
         return columns
 
     stream = recommender.stream(rows, n, rules, skipped)
@@ -90,32 +117,21 @@ def _owners(asked: Any, ids: IdMap, side: Side) -> IdColumn:
 
 
 class ListTable:
-    """Turns rows of the `listed` ids into Arrow columns, in which a row of -1 is null."""
+    """Turns lists of the `listed` ids into Arrow batches."""
 
     def __init__(self, listed: IdMap, titles: Titles) -> None:
-        import pyarrow as pa
-
         self._listed, self._texts = listed, None
         if titles is None:
             return
         if not hasattr(titles, "items"):
             raise DataError("titles must map each item to its title, as read_titles gives them.")
         named = {item: title for item, title in titles.items() if isinstance(title, str)}
-        texts = Text.of_strings(list(named.values())).to_arrow()
-        self._texts = pa.concat_arrays([texts, pa.nulls(1, texts.type)])
-        found, self._places = listed.lookup(list(named)), np.full(len(listed) + 1, len(named))
+        self._texts = Text.of_strings(list(named.values()))
+        found, self._places = listed.lookup(list(named)), np.full(len(listed) + 1, -1)
         self._places[found[found >= 0]] = np.flatnonzero(found >= 0)
 
-    def ids(self, rows: np.ndarray) -> Any:
-        import pyarrow as pa
-
-        known = rows >= 0
-        ids = self._listed.take_arrow(rows[known])
-        places = np.where(known, known.cumsum() - 1, len(ids))
-        return pa.concat_arrays([ids, pa.nulls(1, ids.type)]).take(to_arrow(places))
-
     def titles(self, name: str, rows: np.ndarray) -> Columns:
-        return {} if self._texts is None else {name: self._texts.take(to_arrow(self._places[rows]))}
+        return {} if self._texts is None else {name: Cells(self._texts, self._places[rows])}
 
     def batches(
         self,
@@ -124,18 +140,29 @@ class ListTable:
         stream: Iterator[tuple[slice, Lists]],
         more_columns: Callable[[slice, Lists], Columns] = lambda run, lists: {},
     ) -> Iterator[Any]:
-        import pyarrow as pa
-
-        owner_ids = owners.to_arrow() if isinstance(owners, Text) else to_arrow(owners)
         for run, lists in stream:
             filled = lists.rows >= 0
             (owner, place), rows = np.nonzero(filled), lists.rows[filled]
-            columns = {
-                names[0]: owner_ids[run].take(to_arrow(owner)),
-                names[1]: self._listed.take_arrow(rows),
-                "score": to_arrow(lists.scores[filled]),
-                "rank": to_arrow(place.astype(np.int32) + 1),
+            columns: Columns = {
+                names[0]: Cells(owners[run], owner),
+                names[1]: Cells(self._listed.column, rows),
+                "score": lists.scores[filled],
+                "rank": place.astype(np.int32) + 1,
                 **self.titles("title", rows),
                 **more_columns(run, lists),
             }
-            yield pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+            yield from _in_batches(columns, len(rows))
+
+
+def _in_batches(columns: Columns, length: int) -> Iterator[Any]:
+    import pyarrow as pa
+
+    from gpucf.io.table_writer import text_runs
+
+    texts = (one.text_lengths() for one in columns.values() if isinstance(one, Cells))
+    for run in text_runs(sum(texts, np.zeros(length, np.int64))):
+        arrays = [
+            one.to_arrow(run) if isinstance(one, Cells) else to_arrow(one[run])
+            for one in columns.values()
+        ]
+        yield pa.RecordBatch.from_arrays(arrays, list(columns))
