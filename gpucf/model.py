@@ -163,16 +163,19 @@ class Model(Algorithm, Queries, Generic[Learnt]):
         """
         with self._writing():
             tables, threads = _tables(user_features, item_features), pick_threads(self)
-            self._trained = updated_with(self.trained, ratings, tables, encoding, threads)
-            self._origin, self._served = replace(self._origin, is_updated=True), None
+            self._become(updated_with(self.trained, ratings, tables, encoding, threads))
         return self
 
     def remove_users(self, users: Any) -> Self:
         """Drop all rows of these users, and return this model. Other users' lists do not change."""
         with self._writing():
-            self._trained = without_users(self.trained, users, pick_threads(self))
-            self._origin, self._served = replace(self._origin, is_updated=True), None
+            self._become(without_users(self.trained, users, pick_threads(self)))
         return self
+
+    def _become(self, changed: TrainedModel) -> None:
+        served = self._served
+        self._trained, self._origin = changed, replace(self._origin, is_updated=True)
+        self._served = served and served.moved_to(changed)
 
     def evaluate(
         self, ratings: Ratings, *, n: int = DEFAULT_LENGTH, relevant: float | None = None

@@ -9,7 +9,8 @@ import numpy as np
 from gpucf.data.ids import IdMap
 from gpucf.data.ratings import Ratings
 from gpucf.errors import DataError, OptionError
-from gpucf.serving.updating import before_updates, reindexed, updated
+from gpucf.serving.growing import Renumbered, grown
+from gpucf.serving.updating import reindexed, updated
 from gpucf.trained.feature_maps import fill_newcomers
 from gpucf.trained.model import TrainedModel
 from gpucf.trained.profile import SIDES, Side
@@ -51,22 +52,22 @@ def _described(
     """A new model that knows every id of these tables. Ids that it trained on do not move."""
     from gpucf.io.feature_tables import read_features
 
-    newcomers, ids = dict(old.newcomers), {side: old.ids(side) for side in SIDES}
-    trained, brought = before_updates(old), {}
+    newcomers, brought = dict(old.newcomers), {}
+    ids = {side: Renumbered.same(old.ids(side)) for side in SIDES}
     for side, source in sources.items():
         if side not in newcomers:
             raise OptionError(
                 f"The model was trained without {side}_features (--{side}-features), so it does "
                 "not know what they mean. Train it with them first."
             )
-        table = read_features(source, side, ids[side], encoding, newcomers[side].coding)
+        table = read_features(source, side, old.ids(side), encoding, newcomers[side].coding)
         if not len(table.matrix):
             raise DataError(f"No {side} of the table has a feature that the model knows.")
         if bare := int(np.count_nonzero(np.diff(table.matrix.offsets) == 0)):
             log.warning("%s with no feature that the model knows: left out.", counted(bare, side))
-        table = table.without(ids[side], trained.counts(side) > 0)
+        table = table.without(old.ids(side), old.trained_counts(side) > 0)
         newcomers[side], brought[side] = newcomers[side].merged(table), table.ids
-        ids[side] = ids[side].union(newcomers[side].ids)
+        ids[side] = grown(old.ids(side), newcomers[side].ids, side)
     new = dataclasses.replace(reindexed(old, *ids.values()), newcomers=newcomers)
     for side in sources:
         fill_newcomers(new, side, threads)

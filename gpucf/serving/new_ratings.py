@@ -30,16 +30,16 @@ def checked_pairs(model: TrainedModel, ratings: Ratings, consequence: str) -> Pa
     require_ratings(ratings)
     pairs = model.align(ratings)
     unknown = unknown_counts(pairs)
-    check_swapped("ratings", *known_ids(model), ratings, unknown[2])
     if unknown[2]:
         users, items = known_ids(model)
+        check_swapped("ratings", users, items, ratings, unknown[2])
         users.check_spelling("user", ratings.users.column)
         items.check_spelling("item", ratings.items.column)
     check_unknown("ratings", len(ratings), *unknown, consequence=consequence)
     return pairs
 
 
-def check_kind(model: TrainedModel, ratings: Ratings) -> None:
+def check_kind(model: TrainedModel, ratings: Ratings, to_learn: bool = False) -> None:
     """Refuse values that the model's loss cannot take."""
     target, span = model.target, model.span
     if not (target.is_ranking or ratings.has_values):
@@ -47,7 +47,7 @@ def check_kind(model: TrainedModel, ratings: Ratings) -> None:
             f"The model was trained on ratings from {span.low:g} to {span.high:g}, but these pairs "
             "have none. Give a rating for each, or name its column with columns (--columns)."
         )
-    if not (target.is_ranking and all((model.events or {}).values())):
+    if to_learn or not (target.is_ranking and all((model.events or {}).values())):
         _check_weights(model, ratings)  # or else any event is a hit, whatever it weighs
     for value in target.unfit(ratings.matrix.values, span)[:1]:
         raise DataError(
@@ -140,8 +140,7 @@ def _earlier_values(model: TrainedModel, ratings: Ratings) -> np.ndarray:
 
 
 def _on_scale(model: TrainedModel, ratings: Ratings) -> np.ndarray:
-    check_kind(model, ratings)
-    _check_weights(model, ratings)
+    check_kind(model, ratings, to_learn=True)
     (low, high), values = model.span, ratings.matrix.values
     if model.target.is_ranking:
         if not (model.liking and ratings.has_values):

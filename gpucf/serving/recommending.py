@@ -25,23 +25,20 @@ RESULT_COST = 8  # of a place in a list, in entries of a seen list
 
 
 class Recommender:
-    """What a model needs for top-N, made once. `same_items` may have done half of the work."""
+    """What a model needs for top-N, made once. An `earlier` search of the same items is kept."""
 
     def __init__(
         self,
         model: TrainedModel,
         options: DeviceOptions,
         by: str,
-        same_items: "Recommender | None" = None,
+        earlier: Search | None = None,
     ) -> None:
         self.model, self._options, self.threads = model, options, pick_threads(options)
         self.ranked_by = model.parameters if by == "prediction" else model.learners[-1]
         self.form = form = self.ranked_by.bilinear(self.threads)
-        self._search: Search = (
-            same_items._search
-            if same_items
-            else Search(form.item_vectors, form.item_biases, options)
-        )
+        items = form.item_vectors, form.item_biases
+        self.search = earlier if earlier and earlier.is_of(*items) else Search(*items, options)
         self.known_items = self.model.evidence("item") > 0
         self._user_evidence = model.evidence("user")
         self._known_count = int(self.known_items.sum())
@@ -101,7 +98,7 @@ class Recommender:
             # A request for one user is short enough for the arrays of a batch to show.
             start, end = skipped.offsets[row : row + 2].tolist()
             own = ItemLists(np.array([0, end - start]), skipped.items[start:end])
-            found = self._search.top(self.form.user_vectors[row : row + 1], n, allowed, own)
+            found = self.search.top(self.form.user_vectors[row : row + 1], n, allowed, own)
             items, scores = found.only(model.items)
             return items, self.form.link(scores + self.form.user_biases[row])
         users = model.users.column if users is None else given_ids(users, "user id")
@@ -115,9 +112,7 @@ class Recommender:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The list of someone with this vector and no bias, who has seen the rows `own`."""
         skipped = ItemLists(np.array([0, len(own)]), own)
-        return self._search.top(vector, *self.narrow(n, allow, deny), skipped).only(
-            self.model.items
-        )
+        return self.search.top(vector, *self.narrow(n, allow, deny), skipped).only(self.model.items)
 
     def general(self, n: int, allow: Any, deny: Any) -> tuple[np.ndarray, np.ndarray]:
         """The list of someone who has rated nothing."""
@@ -148,7 +143,7 @@ class Recommender:
     ) -> Lists:
         """One batch. `skipped` and `only` have a list for each of `rows`."""
         form = self.form
-        lists = self._search.top(form.user_vectors[rows], n, allowed, skipped, in_all, only)
+        lists = self.search.top(form.user_vectors[rows], n, allowed, skipped, in_all, only)
         lists.scores[:] = form.link(lists.scores + form.user_biases[rows, None])
         unknown = np.flatnonzero((rows < 0) | (self._user_evidence[rows] == 0))
         if len(unknown):

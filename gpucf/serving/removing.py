@@ -11,9 +11,11 @@ from gpucf.data.ids import IdMap
 from gpucf.data.twins import as_meant
 from gpucf.errors import DataError
 from gpucf.serving.folding import taken
+from gpucf.serving.growing import Renumbered
 from gpucf.serving.id_arguments import given_ids
-from gpucf.serving.updating import before_updates, reindexed
+from gpucf.serving.updating import reindexed
 from gpucf.trained.feature_maps import fill_newcomers
+from gpucf.trained.latest_times import after_removal
 from gpucf.trained.model import TrainedModel
 from gpucf.trained.unknown_zeros import check_zeros
 
@@ -28,7 +30,8 @@ def without_users(old: TrainedModel, users: Any, threads: int) -> TrainedModel:
             f"Removing these {is_removed.sum():,} users would leave none with a rating. Check the "
             "ids, or delete the model."
         )
-    new = reindexed(old, old.users.some(np.flatnonzero(~is_removed)), old.items)
+    kept = np.flatnonzero(~is_removed)
+    new = reindexed(old, Renumbered(old.users.some(kept), kept), Renumbered.same(old.items))
     if features := old.newcomers.get("user"):
         features = features.without(old.users, is_removed)
         new = replace(new, newcomers=new.newcomers | {"user": features})
@@ -36,12 +39,14 @@ def without_users(old: TrainedModel, users: Any, threads: int) -> TrainedModel:
         new = _uncounted(new, given.items[is_removed[given.users] & given.is_counted], threads)
 
     # The gate compares the next export with these figures, and that export will lack the users.
-    trained = before_updates(old).user_counts[is_removed]
+    trained = old.trained_counts("user")[is_removed]
     removal = {"users": int(is_removed.sum()), "ratings": int(old.user_counts[is_removed].sum())}
     lost = {"users": int(np.count_nonzero(trained)), "ratings": int(trained.sum())}
     left = {name: max(old.summary[name] - lost[name], 1) for name in lost if name in old.summary}
     removals = [*old.summary.get("removals", []), removal]
-    return replace(new, summary=old.summary | left | {"removals": removals})
+    gone = sum(one["ratings"] for one in removals)
+    times = after_removal(old.latest_times, gone - removal["ratings"], gone)
+    return replace(new, latest_times=times, summary=old.summary | left | {"removals": removals})
 
 
 def _flags(ids: IdMap, users: Any) -> np.ndarray:

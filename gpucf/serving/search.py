@@ -55,6 +55,10 @@ class Search:
         on_cpu = DeviceOptions(device="cpu", threads=options.threads)
         return cls(np.zeros((len(scores), 1), np.float32), scores.astype(np.float32), on_cpu)
 
+    def is_of(self, vectors: np.ndarray, biases: np.ndarray) -> bool:
+        pairs = (self._vectors, vectors), (self._biases, biases)
+        return all(ours is theirs or np.array_equal(ours, theirs) for ours, theirs in pairs)
+
     def top(
         self,
         vectors: np.ndarray | None,

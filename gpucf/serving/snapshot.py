@@ -14,6 +14,7 @@ from gpucf.serving.id_arguments import given_ids, is_one_id
 from gpucf.serving.new_ratings import note_unknown_items, typical_click
 from gpucf.serving.recommending import Recommender
 from gpucf.serving.rules import refuse_per_user
+from gpucf.serving.search import Search
 from gpucf.serving.similarity import Neighbours
 from gpucf.serving.updating import visited
 from gpucf.trained.model import TrainedModel
@@ -31,10 +32,19 @@ class Snapshot:
         self._neighbours: dict[Side, Neighbours] = {}
         self._recommenders: dict[str, Recommender] = {}
         self._audiences: dict[str, Audience] = {}
+        self._searches: dict[str, Search] = {}
+
+    def moved_to(self, model: TrainedModel) -> "Snapshot":
+        """Most updates move no item, so what was prepared for the items may serve again."""
+        snapshot = Snapshot(model, *self.given)
+        snapshot._searches = self._searches.copy()
+        return snapshot
 
     def recommender(self, by: str = "auto") -> Recommender:
         if not (isinstance(by, str) and by in self._recommenders):
-            self._recommenders[by] = Recommender(self.model, self._options, RANKING.check("by", by))
+            checked = RANKING.check("by", by)
+            made = Recommender(self.model, self._options, checked, self._searches.get(checked))
+            self._recommenders[by], self._searches[checked] = made, made.search
         return self._recommenders[by]
 
     def audience(self, by: str) -> Audience:
@@ -49,9 +59,9 @@ class Snapshot:
 
     def recommender_after(self, ratings: Ratings, by: str, anonymous: bool = False) -> Recommender:
         """For only the users of `ratings`, in the light of them."""
-        same_items = self.recommender(by)
+        search = self.recommender(by).search
         visitors = visited(self.model, ratings, anonymous, self.threads)
-        return Recommender(visitors, self._options, by, same_items)
+        return Recommender(visitors, self._options, by, search)
 
     def recommend_from(
         self, items: Any, values: Any, n: int, allow: Any, deny: Any, by: str

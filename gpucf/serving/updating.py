@@ -7,6 +7,7 @@ all the ratings that updates have given them. So a rating that comes twice is le
 import dataclasses
 import logging
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from gpucf.data.splits import pair_fractions
 from gpucf.errors import DataError
 from gpucf.resources import require_memory
 from gpucf.serving.folding import learn, taken
+from gpucf.serving.growing import Renumbered, grown
 from gpucf.serving.new_ratings import (
     checked_pairs,
     note_unknown_items,
@@ -27,7 +29,7 @@ from gpucf.trained.archive import Arrays, prefixed
 from gpucf.trained.feature_maps import newcomer_rows
 from gpucf.trained.latest_times import as_moments
 from gpucf.trained.model import TrainedModel
-from gpucf.trained.profile import Pairs, trained_rows
+from gpucf.trained.profile import Pairs, Side, trained_rows
 from gpucf.trained.seen import ItemLists, contains, pair_keys
 from gpucf.trained.unknown_ids import NEWCOMERS
 from gpucf.trained.update_log import LEARNT, RATED_AGAIN, UpdateLog
@@ -37,17 +39,19 @@ MOST_ROUNDS = 8  # of new users who rate only new items, which only new users ha
 
 
 def updated(old: TrainedModel, ratings: Ratings, threads: int) -> TrainedModel:
-    """A new model. The old one and its arrays stay as they are."""
+    """A new model. The old one stays as it is, and shares the ids and items that do not change."""
     ratings = without_missing(old, ratings)
     is_known = checked_pairs(old, ratings, NEWCOMERS).known
     values, is_trained = values_to_learn(old, ratings), old.trained_on(ratings)
     repeated = is_trained & is_known
-    arrays = [*(array for one in old.learners for array in one.arrays()), *(old.seen or ())]
-    arrays += old.update_log.to_arrays().values() if old.update_log else []
-    cure = "Use a machine with more memory."
-    require_memory(sum(array.nbytes for array in arrays), "Updating the model", cure)
-    users, items = old.users.union(ratings.users), old.items.union(ratings.items)
-    new, old_users, new_items = _with_ids(old, users, items)
+    _require_room_for_a_copy(old)
+    users, old_users = grown(old.users, ratings.users, "user")
+    items, old_items = grown(old.items, ratings.items, "item")
+    new = _with_ids(old, "user", users, old_users)
+    new = dataclasses.replace(new, item_counts=old.item_counts.copy())
+    if items is not old.items:
+        new = _with_ids(new, "item", items, old_items)
+    new_items = _moved_items(old, items, old_items)
     pairs = _by_row(ratings, users, items, values)
     keys = pair_keys(pairs.users, pairs.items)
     if old.seen is not None:
@@ -55,6 +59,8 @@ def updated(old: TrainedModel, ratings: Ratings, threads: int) -> TrainedModel:
 
     given = _log_for(old, new, old_users, new_items).with_ratings(keys, values, repeated)
     given, chosen = _rewind(new, given, pairs)
+    if items is old.items and not new.item_counts[given.items[chosen]].all():
+        new = new.with_rows("item", np.copy)  # since an unknown item is about to be learnt
     learnt = _learn_in_rounds(new, given, chosen, threads)
     given.flags[chosen] = given.flags[chosen] & RATED_AGAIN | np.where(learnt, LEARNT, 0)
     is_used = given.flags[np.searchsorted(given.keys, keys)] & LEARNT > 0
@@ -77,6 +83,14 @@ def updated(old: TrainedModel, ratings: Ratings, threads: int) -> TrainedModel:
     return _with_summary(new, old, repeated, ~is_used)
 
 
+def _require_room_for_a_copy(model: TrainedModel) -> None:
+    arrays = [*(array for one in model.learners for array in one.arrays()), *(model.seen or ())]
+    arrays += [] if model.seen_codes is None else [model.seen_codes]
+    arrays += model.update_log.to_arrays().values() if model.update_log else []
+    cure = "Use a machine with more memory."
+    require_memory(sum(array.nbytes for array in arrays), "Updating the model", cure)
+
+
 def _following(
     new: TrainedModel, old: TrainedModel, ratings: Ratings, pairs: Pairs, is_trained: np.ndarray
 ) -> TrainedModel:
@@ -93,9 +107,10 @@ def _following(
     return new.with_chooser(dataclasses.replace(chooser, trend=trend))
 
 
-def reindexed(old: TrainedModel, users: IdMap, items: IdMap) -> TrainedModel:
+def reindexed(old: TrainedModel, users: Renumbered, items: Renumbered) -> TrainedModel:
     """A new model of these users, and of items that include the old ones. New rows are zeros."""
-    new, old_users, new_items = _with_ids(old, users, items)
+    new = _with_ids(_with_ids(old, "user", *users), "item", *items)
+    old_users, new_items = users.old_rows, _moved_items(old, *items)
     nothing = np.empty(0, np.int64)
     if old.seen is not None:
         new = _with_seen(
@@ -109,16 +124,24 @@ def reindexed(old: TrainedModel, users: IdMap, items: IdMap) -> TrainedModel:
     )
 
 
-def _with_ids(
-    old: TrainedModel, users: IdMap, items: IdMap
-) -> tuple[TrainedModel, np.ndarray, np.ndarray | None]:
-    """Also the old row of each user, and the new row of each old item unless none has moved."""
-    for side, before, after in ("user", old.users, users), ("item", old.items, items):
-        if after.is_text and not before.is_text:
-            log.warning("A new %s id is not a plain integer, so all now come back as text.", side)
-    old_users = old.users.lookup(users.column)
-    new_items = None if items == old.items else items.lookup(old.items.column).astype(np.uint32)
-    return _with_items(_with_users(old, users, old_users), items), old_users, new_items
+def _with_ids(model: TrainedModel, side: Side, ids: IdMap, old_rows: np.ndarray) -> TrainedModel:
+    """With copies of that side's arrays, in which an old row of -1 is zeros."""
+    changed: Any = {f"{side}s": ids}
+    return dataclasses.replace(model.with_rows(side, partial(taken, rows=old_rows)), **changed)
+
+
+def _new_rows(old_rows: np.ndarray, old_count: int) -> np.ndarray:
+    """The inverse of `old_rows`, with -1 for a row that is gone."""
+    rows = np.full(old_count + 1, -1)
+    rows[old_rows] = np.arange(len(old_rows))
+    return rows[:-1]
+
+
+def _moved_items(old: TrainedModel, items: IdMap, old_rows: np.ndarray) -> np.ndarray | None:
+    """The new row of each old item, unless none has moved."""
+    if items is old.items:
+        return None
+    return _new_rows(old_rows, len(old.items)).astype(np.uint32)
 
 
 def visited(old: TrainedModel, ratings: Ratings, anonymous: bool, threads: int) -> TrainedModel:
@@ -129,7 +152,7 @@ def visited(old: TrainedModel, ratings: Ratings, anonymous: bool, threads: int) 
     else:
         checked_pairs(old, ratings, NEWCOMERS)
         old_users, repeated = old.users.lookup(ratings.users.column), old.trained_on(ratings)
-    new = _with_users(old, ratings.users, old_users)
+    new = _with_ids(old, "user", ratings.users, old_users)
     new = dataclasses.replace(new, split=None, folded=None, update_log=None, updated_users=None)
     pairs = _by_row(ratings, new.users, new.items, values_to_learn(old, ratings))
     usable = (pairs.items >= 0) & (old.evidence("item")[pairs.items] > 0)
@@ -151,7 +174,7 @@ def visited(old: TrainedModel, ratings: Ratings, anonymous: bool, threads: int) 
 def with_newcomers(old: TrainedModel, ratings: Ratings, threads: int) -> TrainedModel:
     """A model of the users of `ratings` alone, in which only those that `old` lacks learn them."""
     old_users = trained_rows(old.users.lookup(ratings.users.column), old.user_counts)
-    new = _with_users(old.without_seen(), ratings.users, old_users)
+    new = _with_ids(old.without_seen(), "user", ratings.users, old_users)
     is_newcomers = np.repeat(old_users < 0, np.diff(ratings.matrix.offsets))
     ratings = ratings.select(is_newcomers, threads=threads)
     pairs = new.align(ratings)._replace(users=ratings.user_rows().astype(np.int64))
@@ -206,9 +229,7 @@ def _log_for(
     """The log of `old`, by the rows of `new`, whose users had the rows `old_users`."""
     if old.update_log is None:
         return UpdateLog.empty(_user_arrays(new))
-    new_users = np.full(len(old.users), -1)
-    new_users[old_users[old_users >= 0]] = np.flatnonzero(old_users >= 0)
-    return old.update_log.renumbered(new_users, new_items)
+    return old.update_log.renumbered(_new_rows(old_users, len(old.users)), new_items)
 
 
 def _rewind(model: TrainedModel, given: UpdateLog, pairs: Pairs) -> tuple[UpdateLog, np.ndarray]:
@@ -258,22 +279,19 @@ def _held_out(model: TrainedModel, keys: np.ndarray) -> np.ndarray:
     """Those of `keys` that lie on the held-out side of the split."""
     if model.split is None:
         return keys[:0]
-    hashes = model.users.hashes()[keys >> 32], model.items.hashes()[keys & 0xFFFFFFFF]
+    hashes = _hashes(model.users, keys >> 32), _hashes(model.items, keys & 0xFFFFFFFF)
     return keys[pair_fractions(*hashes, model.split.seed) < model.split.test_size]
+
+
+def _hashes(ids: IdMap, rows: np.ndarray) -> np.ndarray:
+    """Without hashing all of a map that is new."""
+    distinct, places = np.unique(rows, return_inverse=True)
+    return ids.some(distinct).hashes()[places]
 
 
 def _by_row(ratings: Ratings, users: IdMap, items: IdMap, values: np.ndarray) -> Pairs:
     user_rows = users.lookup(ratings.users.column)[ratings.user_rows()]
     return Pairs(user_rows, items.lookup(ratings.items.column)[ratings.matrix.columns], values)
-
-
-def _with_users(old: TrainedModel, users: IdMap, rows: np.ndarray) -> TrainedModel:
-    return dataclasses.replace(old.with_rows("user", partial(taken, rows=rows)), users=users)
-
-
-def _with_items(old: TrainedModel, items: IdMap) -> TrainedModel:
-    rows = old.items.lookup(items.column)
-    return dataclasses.replace(old.with_rows("item", partial(taken, rows=rows)), items=items)
 
 
 def _refuse_if_none_teach(used: np.ndarray) -> None:

@@ -58,6 +58,15 @@ def _greatest(times: np.ndarray, count: int) -> np.ndarray:
     return np.sort(np.partition(times, -count)[-count:] if len(times) > count else times)
 
 
+def after_removal(times: list[float], before: int, now: int) -> list[float]:
+    """`latest_times` once `now` ratings have been removed in all, where `before` had been.
+
+    They may have been the latest, so each place takes the time of one that many places deeper.
+    """
+    had, wanted = (np.searchsorted(PLACES, PLACES + count) for count in (before, now))
+    return [times[place] for place in np.searchsorted(had, wanted) if place < len(times)]
+
+
 def staleness(new: list[float], old: list[float]) -> str | None:
     """How the `latest_times` of a new model fall behind those of an old one, if they do.
 

@@ -64,7 +64,7 @@ class Pairs(NamedTuple):
 
 def trained_rows(rows: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """`rows`, with -1 also for those that have no ratings."""
-    return np.where(np.append(counts, 0)[rows] > 0, rows, -1)
+    return np.where(counts[rows] > 0, rows, -1) if len(counts) else np.full_like(rows, -1)
 
 
 def rows_in(ours: IdMap, theirs: IdMap) -> np.ndarray:

@@ -207,7 +207,7 @@ def merged(
     codes: tuple[np.ndarray, np.ndarray] | None = None,
     greater_wins: bool = False,
 ) -> tuple[ItemLists, np.ndarray | None]:
-    """The lists of `old_users`, with item i renumbered to `new_items[i]`, and the `added` keys.
+    """The lists of distinct `old_users`, with item i as `new_items[i]`, and the `added` keys.
 
     Those strictly ascend, in the new numbers. `codes` are the bytes that go with the entries of
     `lists` and with `added`. Of a pair in both, the added one wins, or else the greater.
@@ -218,7 +218,8 @@ def merged(
     dtype = np.promote_types(lists.items.dtype, item_type(most + 1))
     if (new_items[1:] < new_items[:-1]).any():  # numbers and text are ordered differently
         lists, old_codes = _sorted_by(new_items, lists, old_codes)
-    size = lengths(lists, old_users).sum() + len(added)
+    has_all = len(old_users) >= len(lists.offsets) - 1
+    size = (len(lists.items) if has_all else lengths(lists, old_users).sum()) + len(added)
     offsets, items = np.zeros(len(old_users) + 1, np.int64), np.empty(size, dtype)
     all_codes = np.empty(size if codes else 0, np.uint8)
     old = frozen(lists.offsets), frozen(lists.items), frozen(old_codes)
@@ -257,22 +258,30 @@ def _merge(
     items: np.ndarray,
     codes: np.ndarray,  # empty if there are none
 ) -> None:
-    """Copies each list as a block, and then merges its added items in, from the end."""
-    first = 0
-    for user, row in enumerate(old_users):
-        start, size = (starts[row], starts[row + 1] - starts[row]) if row >= 0 else (0, 0)
-        source, target = np.uint64(start), np.uint64(offsets[user])
+    """Copies a run of lists as one block, then merges the last one's added items from the end."""
+    user, first = -1, 0
+    while user + 1 < len(old_users):
+        next_changed = added[first] >> 32 if first < len(added) else len(old_users) - 1
+        source, target = np.uint64(starts[old_users[user + 1]]), np.uint64(offsets[user + 1])
+        while True:
+            user += 1
+            row = old_users[user]
+            size = starts[row + 1] - starts[row] if row >= 0 else 0
+            offsets[user + 1] = end = offsets[user] + size
+            if user == next_changed or row < 0 or old_users[user + 1] != row + 1:
+                break
+        count = np.uint64(end) - target
         if len(new_items):
-            for at in range(np.uint64(size)):
+            for at in range(count):
                 items[target + at] = new_items[listed[source + at]]
         else:
-            for at in range(np.uint64(size)):
+            for at in range(count):
                 items[target + at] = listed[source + at]
-        for at in range(np.uint64(size if len(codes) else 0)):
-            codes[target + at] = old_codes[source + at]
+        if len(codes):
+            for at in range(count):
+                codes[target + at] = old_codes[source + at]
 
-        last, end = first, offsets[user] + size
-        old, free = end - 1, end
+        last, old, free = first, end - 1, end
         while last < len(added) and added[last] >> 32 == user:
             item = added[last] & 0xFFFFFFFF
             free += size == 0 or items[_last_up_to(items, offsets[user], size, item)] != item

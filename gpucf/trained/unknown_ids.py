@@ -122,10 +122,11 @@ def _refuse_swap(
     """
     if SWAP_GAIN * unknown_if_swapped > unknown:
         return
+    if not (misplaced := items.claims(ids[0], users) + users.claims(ids[1], items)):
+        return  # before the shares, which look up all of the model's ids
     by_chance = users.share_in(items) * items.share_in(users)
-    misplaced = items.claims(ids[0], users) + users.claims(ids[1], items)
     if (
-        misplaced >= (LEAST_EVIDENCE if by_chance else 1)
+        (misplaced >= LEAST_EVIDENCE or not by_chance)
         and SWAP_GAIN * unknown_if_swapped <= (1 - by_chance) * pairs
         and pairs - unknown >= by_chance * pairs // 2
     ):

@@ -6,6 +6,7 @@ import pytest
 
 import gpucf
 from gpucf.errors import DataError, GpucfError
+from gpucf.trained.latest_times import after_removal, staleness
 from tests.trained_models import KINDS, new_ratings, trained, triples
 
 GONE = ["3", "erased-visitor"]
@@ -90,3 +91,25 @@ def test_the_command_can_be_repeated(command, saved, write):
     assert (status, "1 of the 2 users are not in the model" in err) == (0, True)
     assert gpucf.load(saved).user_ids[:4].tolist() == [0, 1, 2, 6]
     assert command(*words)[0] == 2
+
+
+def test_an_export_is_not_stale_for_lacking_their_latest_ratings():
+    users, items, values = triples()
+    times = 1.6e9 + 1000.0 * users  # the last users rated last
+
+    def fitted(kept):
+        columns = users[kept], items[kept], values[kept]
+        ratings = gpucf.Ratings.from_arrays(*columns, timestamps=times[kept])
+        return gpucf.FPSGD(factors=2, epochs=1, choices=False, device="cpu").fit(ratings)
+
+    old, new = fitted(users < 300), fitted(users < 299).trained.latest_times
+    assert staleness(new, old.trained.latest_times)
+    assert not staleness(new, old.remove_users(299).trained.latest_times)
+
+
+def test_many_small_removals_leave_the_times_that_one_large_one_does():
+    times = stepwise = np.arange(14.0, 0, -1).tolist()
+    for gone in range(0, 300, 3):
+        stepwise = after_removal(stepwise, gone, gone + 3)
+    assert stepwise == after_removal(times, 0, 300)
+    assert staleness([time - 20 for time in times], stepwise)
