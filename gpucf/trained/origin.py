@@ -1,5 +1,6 @@
 """What a model in memory remembers of its files and its training, for saving and publishing."""
 
+import logging
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -10,6 +11,8 @@ from gpucf.io.access import Access
 from gpucf.io.locations import Location, PathLike, located
 from gpucf.trained.archive import stamp_of
 from gpucf.trained.model import TrainedModel
+
+log = logging.getLogger("gpucf")
 
 
 class GateSample(NamedTuple):
@@ -53,8 +56,11 @@ class Origin:
     def delete_checkpoint(self) -> None:
         if self.checkpoint:
             path, stamp = self.checkpoint
-            if stamp_of(path) == stamp:  # and not a later job's
-                path.unlink(missing_ok=True)
+            try:
+                if stamp_of(path) == stamp:  # and not a later job's
+                    path.unlink(missing_ok=True)
+            except OSError as error:  # the job is done, and the next one will see that
+                log.warning("The checkpoint could not be deleted. %s", error)
 
 
 def _names(path: PathLike) -> tuple[Location, Location]:

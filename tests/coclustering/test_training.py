@@ -175,7 +175,7 @@ def test_refusals_name_their_cause(monkeypatch):
     table = random_table(10, 8)
     with pytest.raises(DataError, match=r"i-divergence takes no negative ratings.* -2 to 2"):
         fit(ratings_of(table - 3), divergence="i-divergence")
-    with pytest.raises(DataError, match=r"Every rating is 1.*fpsgd"):
+    with pytest.raises(DataError, match=r"Every rating is 1.*als"):
         fit(ratings_of(table / table))
     with pytest.raises(OptionError, match=r"--user-clusters.* 1 to 256"):
         CoClustering(user_clusters=257)
