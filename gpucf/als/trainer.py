@@ -182,7 +182,7 @@ class AlsTrainer:
         assert self._user_gram is not None
         users, items = (
             {
-                "vectors": side.vectors[:, : self._factors].copy(),
+                "vectors": self._unpadded(side.vectors),
                 "scales": side.scales,
                 "masses": side.masses,
                 "clicks": self._job.backend.to_device(side.host.clicks),
@@ -196,6 +196,15 @@ class AlsTrainer:
         }
         on_device = self._job.backend.to_device
         return State(users, items | {name: on_device(table) for name, table in tables.items()})
+
+    def _unpadded(self, vectors: np.ndarray) -> np.ndarray:
+        copy = self._job.backend.xp.empty((len(vectors), self._factors), np.float32)
+
+        def fill(run: slice) -> None:
+            copy[run] = vectors[run, : self._factors]
+
+        self._job.backend.in_pieces(fill, len(copy))
+        return copy
 
     def restore(self, state: State) -> None:
         """The state may come from other weights than these."""

@@ -11,8 +11,8 @@ from gpucf.training.job import Job
 log = logging.getLogger("gpucf")
 ALWAYS_AFFORDED, WIDEST_FOR_TAGS = 64, 512
 BYTES_PER_CLICK = 6  # its code, and its copy by item; a GPU checks its own peak too
-USER_COPIES = 3  # the vectors, those of the best sweep, and the next best while it is made
-ITEM_COPIES = 5  # and two for ranking
+USER_COPIES = 2  # the vectors, and those of the best sweep
+ITEM_COPIES = 4  # and two for ranking
 SHARED_STEP_COPIES = 3  # of the items, among ranks
 
 

@@ -58,7 +58,7 @@ class UpdateRule:
 class Embeddings(NamedTuple):
     """The users' or the items' parameters, by position in the `Layout`."""
 
-    factors: np.ndarray  # float32 [rows, width]; columns past `rule.factors` hold 0
+    factors: np.ndarray  # [rows, width] of `factor_type`; columns past `rule.factors` hold 0
     terms: np.ndarray  # float32 [rows, 2]: BIAS, and the read-only SHARE, 1 / the row's ratings
 
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpucf.data.matrix import RatingMatrix
+from gpucf.device.cpu.halves import converted
 from gpucf.fpsgd.kernels import BIAS, Decay, Embeddings, StepSizes
 from gpucf.fpsgd.prior_map import MOST_FEATURES, PriorMap, feature_table
 from gpucf.fpsgd.settings import BIAS_SHRINKAGE, Settings
@@ -215,13 +216,13 @@ class SidePrior:
             gains = toward(coefficients)
             if self._tags:
                 unexplained = -(self._table @ coefficients)
-                unexplained[:, :-1] += rows.factors
+                unexplained[:, :-1] += converted(rows.factors, np.float32)
                 unexplained[:, -1] += rows.terms[:, BIAS]
                 of_tags = self._tags.fit(unexplained, TAG_STEPS)
                 tag_gains = self._tags.predict(toward(of_tags))
 
         def move(run: slice) -> None:
-            factors, biases = rows.factors[run], rows.terms[run, BIAS]
+            factors, biases = converted(rows.factors[run], np.float32), rows.terms[run, BIAS]
             eased = factors @ directions @ back if len(spared) else None
             factors *= np.float32(kept)
             biases *= np.float32(bias_kept)
@@ -233,6 +234,8 @@ class SidePrior:
                     gained += tag_gains[run]
                 factors += gained[:, :-1]
                 biases += gained[:, -1]
+            if factors.dtype != rows.factors.dtype:
+                rows.factors[run] = converted(factors, rows.factors.dtype)
 
         backend.in_pieces(move, len(rows.factors))
 
@@ -250,7 +253,7 @@ class SidePrior:
 
     def _with_features(self, columns: np.ndarray) -> np.ndarray:
         def product(run: slice) -> np.ndarray:
-            return self._table[run].T @ columns[run]
+            return self._table[run].T @ converted(columns[run], np.float32)
 
         return self._total(self._job.backend.in_pieces(product, self._regressed))
 

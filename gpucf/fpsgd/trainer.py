@@ -8,6 +8,7 @@ from gpucf.comm.protocol import Pending
 from gpucf.data.arrays import inverse_permutation
 from gpucf.data.matrix import RatingMatrix, balanced_cuts, offsets_of
 from gpucf.device.cpu.backend import CpuBackend
+from gpucf.device.cpu.halves import converted
 from gpucf.device.cuda.backend import CudaBackend
 from gpucf.device.protocol import Backend
 from gpucf.evaluation.evaluator import Lister
@@ -25,6 +26,7 @@ from gpucf.fpsgd.kernels import (
     UpdateRule,
 )
 from gpucf.fpsgd.parameters import Factors
+from gpucf.fpsgd.precision import factor_type
 from gpucf.fpsgd.priors import Choices, Priors
 from gpucf.fpsgd.ring import parts_per_rank, ring_steps
 from gpucf.fpsgd.settings import Pace, Settings, noise_share
@@ -59,6 +61,7 @@ class FactorTrainer:
             LEAST_WARM_UP if is_plain else max(settings.first.epochs * 3 // 4, LEAST_WARM_UP)
         )
         self._kernels = make_kernels(job.backend, settings.rule)
+        self._dtype = np.dtype(factor_type(job, self._kernels.width))
         self._require_memory()
         data, aside = job.data, Slice.of(job, settings)
         self._user_order = _shuffled(len(data.user_counts), job.random(USER_ORDER))
@@ -112,16 +115,20 @@ class FactorTrainer:
     def _require_memory(self) -> None:
         matrix = self.job.data.matrix
         rows = matrix.user_count + matrix.item_count
-        copies = 3 if self.job.validation else 2  # the working one, and the driver's
+        blocked = self._kernels.blocked_bytes(len(matrix), matrix.user_count)
+        working, copy = (rows * self._kernels.width * size for size in (self._dtype.itemsize, 4))
+        # The blocks are freed before the last copy is made, but not before earlier ones.
+        has_copies = self.job.validation or self.job.driver.checkpoints
         # A regression on a table holds a few arrays with a row for each id, and for each feature.
         regressed = sum(
             3 * len(self.job.data.ids(side)) + 5 * table.matrix.item_count
             for side, table in self.job.features.items()
         )
         self.job.backend.require_memory(
-            self._kernels.blocked_bytes(len(matrix), matrix.user_count)
+            (blocked + copy if has_copies else max(blocked, copy))
+            + working
             + 4 * self._kernels.width * regressed
-            + rows * (4 * self._kernels.width * copies + 48),
+            + 48 * rows,
             f"Training {self.settings.rule.factors} factors for {rows:,} users and items",
             "Use fewer factors (--factors), or more ranks.",
         )
@@ -146,7 +153,8 @@ class FactorTrainer:
         if settings.carries_mean:
             spread *= noise_share(self.job, units)
         low, high = centre - spread, centre + spread
-        factors = backend.zeros((len(keys), self._kernels.width))
+        floats = self._kernels.width * self._dtype.itemsize // 4
+        factors = backend.zeros((len(keys), floats)).view(self._dtype)
         self._kernels.randomise(factors, backend.to_device(keys), low, high)
         return Embeddings(factors, backend.to_device(terms))
 
@@ -252,7 +260,7 @@ class FactorTrainer:
         biases = self.users.terms[:, BIAS][users] + self.items.terms[:, BIAS][items]
         if self._priors and self.settings.carries_mean:
             mean = self.job.backend.to_device(self._priors.mean_direction(self._own_rows()))
-            biases = (self.users.factors @ mean)[users] * (self.items.factors @ mean)[items]
+            biases = (self.users.factors[users] @ mean) * (self.items.factors[items] @ mean)
         return [scores, scores - biases]
 
     def predict(self, user_rows: np.ndarray, item_rows: np.ndarray) -> np.ndarray:
@@ -296,7 +304,7 @@ class FactorTrainer:
         rows = backend.xp.empty((len(positions), width), np.float32)
 
         def copy(run: slice) -> None:
-            rows[run] = factors.take(positions[run], axis=0)[:, :width]
+            rows[run] = converted(factors.take(positions[run], axis=0), np.float32)[:, :width]
 
         backend.in_pieces(copy, len(rows))
         return rows

@@ -2,6 +2,7 @@
 
 They are LLVM's generic vectors, so one source compiles to AVX-512, AVX2 or NEON. Offsets count
 elements from the start of a contiguous array, and are not checked. Widths are constants.
+numba has no float16, so an array of uint16 stands for one. Its elements are widened as they load.
 """
 
 import math
@@ -14,19 +15,16 @@ from llvmlite import binding, ir
 from numba.core import cgutils, config, types
 from numba.extending import intrinsic, models, overload, register_model
 
-FLOAT, INT = ir.FloatType(), ir.IntType(32)
+FLOAT, HALF, INT = ir.FloatType(), ir.HalfType(), ir.IntType(32)
 CACHE_LINE = 64
 FUSE = ("contract",)  # lets a multiply and an add become one instruction
 
 
-def _native_lanes() -> int:
-    features = config.CPU_FEATURES
-    if features is None:
-        features = binding.get_host_cpu_features().flatten()
-    return 16 if "+avx512f" in features else 8 if "+avx" in features else 4
-
-
-LANES = _native_lanes()
+_FEATURES = config.CPU_FEATURES
+if _FEATURES is None:
+    _FEATURES = binding.get_host_cpu_features().flatten()
+LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
+HAS_HALVES = "+f16c" in _FEATURES  # it converts vectors of float16 in one instruction
 
 
 def padded(width: int, lanes: int) -> int:
@@ -52,8 +50,10 @@ def element_pointer(context: Any, builder: Any, kind: Any, array: Any, offset: A
     return builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
 
 
-def _load(builder: Any, pointer: Any, width: int) -> Any:
-    return builder.load(builder.bitcast(pointer, ir.VectorType(FLOAT, width).as_pointer()), align=4)
+def _load(builder: Any, kind: Any, pointer: Any, width: int) -> Any:
+    stored = ir.VectorType(HALF if kind.dtype == types.uint16 else FLOAT, width)
+    vector = builder.load(builder.bitcast(pointer, stored.as_pointer()), align=2)
+    return vector if stored.element == FLOAT else builder.fpext(vector, ir.VectorType(FLOAT, width))
 
 
 def _call(builder: Any, name: str, result: Any, arguments: list[Any], **flags: Any) -> Any:
@@ -76,7 +76,7 @@ def load(_: Any, array: Any, offset: Any, width: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pointer = element_pointer(context, builder, array, *arguments[:2])
-        return _load(builder, pointer, vector.width)
+        return _load(builder, array, pointer, vector.width)
 
     return vector(array, types.int64, width), emit
 
@@ -86,6 +86,26 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         pointer = element_pointer(context, builder, array, *arguments[:2])
         builder.store(arguments[2], builder.bitcast(pointer, vector.llvm.as_pointer()), align=4)
+
+    return types.void(array, types.int64, vector), emit
+
+
+@intrinsic
+def store_rounded(_: Any, array: Any, offset: Any, vector: Any) -> Any:
+    """As `store`. Into float16 it rounds up or down at random, so that small steps add up."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, value = element_pointer(context, builder, array, *arguments[:2]), arguments[2]
+        if array.dtype == types.uint16:
+            words = ir.VectorType(INT, vector.width)
+            bits = builder.bitcast(value, words)
+            # The 13 bits that float16 lacks get a random addend: a hash of the value itself.
+            hashed = builder.mul(bits, words([0x61C88647] * vector.width))
+            raised = builder.add(bits, builder.lshr(hashed, words([32 - 13] * vector.width)))
+            kept = builder.and_(raised, words([-1 << 13] * vector.width))
+            value = builder.bitcast(kept, vector.llvm)
+            value = builder.fptrunc(value, ir.VectorType(HALF, vector.width))
+        builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=2)
 
     return types.void(array, types.int64, vector), emit
 
@@ -195,7 +215,9 @@ def dots(_: Any, left: Any, left_row: Any, right: Any, right_rows: Any, width: A
         def reader(kind: Any, array: Any, row: Any) -> Callable[[int], Any]:
             offset = builder.mul(row, row.type(row_width))
             start = element_pointer(context, builder, kind, array, offset)
-            return lambda piece: _load(builder, builder.gep(start, [INT(piece * lanes)]), lanes)
+            return lambda piece: _load(
+                builder, kind, builder.gep(start, [INT(piece * lanes)]), lanes
+            )
 
         one = reader(left, *arguments[:2])
         others = [

@@ -73,8 +73,8 @@ class Recommender:
         if self.model.seen is None:
             raise OptionError(
                 "This model does not hold which items each user has seen (it was saved with "
-                "--no-seen, loaded with seen=False, or made by LIBMF), so it cannot leave them out. "
-                "Use one that does, or accept such items with include_seen=True (--include-seen)."
+                "--no-seen, loaded with seen=False, or made by LIBMF), so it cannot leave them "
+                "out. Use one that does, or accept them with include_seen=True (--include-seen)."
             )
         return self.model.seen
 

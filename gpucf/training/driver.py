@@ -150,6 +150,7 @@ class Driver:
             epochs.append(epoch)
             if phase.validation and _kept(epochs) is epoch:
                 with self.stopwatch.section("evaluate"):
+                    kept = State({}, {})  # to free it first
                     kept = trainer.state()
             self.history.append(epoch)
             self.on_epoch(epoch)

@@ -9,6 +9,7 @@ from gpucf.als.cpu.solver import solver_kernel
 from gpucf.als.kernels import ClickMatrix, Problem, Workspace, make_workspace
 from gpucf.data.arrays import frozen
 from gpucf.data.matrix import balanced_cuts, offsets_of
+from gpucf.device.cpu.backend import CpuBackend
 from gpucf.jit.compiler import kernel
 from gpucf.threads import run_tasks
 
@@ -17,7 +18,7 @@ CACHED_BYTES = 12 << 20  # of the other side's vectors; more than this do not st
 BLOCK_BYTES = TILE_BYTES = 1 << 19
 LEAST_RUN = 4  # clicks of a row in a block, on average; with fewer, blocks cost more than they save
 TASK_WORK = 1 << 25  # multiply-adds, roughly
-ROTATED_ROWS, GRAM_PIECES = 1024, 32
+GRAM_ROWS, GRAM_PIECES = 8192, 32
 
 
 class CpuSolver:
@@ -102,18 +103,15 @@ class CpuAlsKernels:
         )
 
     def gram(self, vectors: np.ndarray) -> np.ndarray:
-        pieces = np.array_split(
-            vectors, min(2 * (len(vectors) // (8 * ROTATED_ROWS) + 1), GRAM_PIECES)
-        )
+        pieces = np.array_split(vectors, min(2 * (len(vectors) // GRAM_ROWS + 1), GRAM_PIECES))
         grams = run_tasks(lambda piece: piece.T @ piece, pieces, self._threads)
         return sum(grams, np.zeros(grams[0].shape))
 
     def rotate(self, vectors: np.ndarray, rotation: np.ndarray) -> None:
-        def turn(start: int) -> None:
-            piece = vectors[start : start + ROTATED_ROWS]
-            piece[...] = piece @ rotation
+        def turn(run: slice) -> None:
+            vectors[run] = vectors[run] @ rotation
 
-        run_tasks(turn, range(0, len(vectors), ROTATED_ROWS), self._threads)
+        CpuBackend(self._threads).in_pieces(turn, len(vectors))
 
 
 def transposed(clicks: ClickMatrix, column_count: int, threads: int) -> ClickMatrix:

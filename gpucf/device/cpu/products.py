@@ -13,7 +13,7 @@ AHEAD = 8  # pairs
 def pair_products(
     left: np.ndarray, right: np.ndarray, left_rows: np.ndarray, right_rows: np.ndarray, threads: int
 ) -> np.ndarray:
-    """float32 left[left_rows[n]] . right[right_rows[n]], for contiguous float32 and uint32."""
+    """float32 left[left_rows[n]] . right[right_rows[n]], for contiguous rows and uint32."""
     products = np.empty(len(left_rows), np.float32)
     flat = left.reshape(-1), right.reshape(-1), left.shape[1]
     run_slices(

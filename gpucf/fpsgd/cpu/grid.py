@@ -15,9 +15,10 @@ from gpucf.resources import require_memory
 from gpucf.threads import run_slices, run_tasks
 
 STRIPE_ROWS = 1 << 16  # a rating names its rows in 16 bits each, counted from the stripe's start
-STRIPES_PER_THREAD = 4  # enough that a worker seldom waits for a stripe
+# For each thread: enough that it seldom waits. Each item stripe loads the users' rows once more.
+USER_STRIPES, ITEM_STRIPES = 4, 2
 GROUP = 4  # ratings of one user that share a load and a store of the user's row
-LOOKAHEAD = 16  # the kernel prefetches the rows of the record this far ahead
+LOOKAHEAD = 48  # the kernel prefetches the rows of the record this far ahead
 
 
 class Records(NamedTuple):
@@ -73,9 +74,9 @@ def cut_grid(
     skipped: np.ndarray | None = None,
 ) -> Grid:
     """A grid on which `workers` can train at once, cut by `threads`."""
-    side = STRIPES_PER_THREAD * max(workers, 2)
+    side = ITEM_STRIPES * max(workers, 2)
     user_offsets = offsets_of(np.diff(matrix.offsets)[layout.user_order])
-    user_starts = _stripe_starts(user_offsets, side)
+    user_starts = _stripe_starts(user_offsets, USER_STRIPES * max(workers, 2))
     parts = len(layout.part_starts) - 1
     # A lone thread waits for no stripe, so its parts can share the stripes out between them.
     item_starts, part_stripes = _item_stripes(layout, -(-side // parts) if workers == 1 else side)

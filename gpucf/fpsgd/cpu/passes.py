@@ -6,6 +6,7 @@ import numpy as np
 
 from gpucf.data.matrix import RatingMatrix
 from gpucf.device.cpu.backend import CpuBackend
+from gpucf.device.cpu.halves import as_stored, converted
 from gpucf.device.cpu.products import pair_products
 from gpucf.fpsgd.cpu import scheduler
 from gpucf.fpsgd.cpu.grid import Grid, cut_grid
@@ -14,7 +15,7 @@ from gpucf.fpsgd.kernels import BIAS, Embeddings, Layout, StepSizes, UpdateRule
 from gpucf.jit.compiler import kernel
 from gpucf.jit.hashing import draw
 from gpucf.jit.vectors import padded
-from gpucf.threads import run_slices, run_tasks
+from gpucf.threads import run_tasks
 
 
 @dataclass
@@ -64,7 +65,7 @@ class CpuBlockedRatings:
 class CpuFactorKernels:
     def __init__(self, rule: UpdateRule, backend: CpuBackend) -> None:
         self.rule, self.threads, self.layout_threads = rule, backend.threads, backend.layout_threads
-        self.width = padded(rule.factors, backend.layout_lanes)
+        self._backend, self.width = backend, padded(rule.factors, backend.layout_lanes)
 
     def blocked_bytes(self, ratings: int, users: int) -> int:
         return 5 * ratings + 24 * users  # `cut_grid` asks for more if the values need it
@@ -84,11 +85,13 @@ class CpuFactorKernels:
 
     def randomise(self, factors: np.ndarray, keys: np.ndarray, low: float, high: float) -> None:
         bounds = np.float32(low), np.float32((high - low) / 2**24)
-        run_slices(
-            lambda rows: _randomise(factors[rows], keys[rows], self.rule.factors, *bounds),
-            len(keys),
-            self.threads,
-        )
+
+        def fill(run: slice) -> None:
+            rows = np.zeros(factors[run].shape, np.float32)
+            _randomise(rows, keys[run], self.rule.factors, *bounds)
+            factors[run] = converted(rows, factors.dtype)
+
+        self._backend.in_pieces(fill, len(keys))
 
     def scores(
         self,
@@ -98,7 +101,11 @@ class CpuFactorKernels:
         item_positions: np.ndarray,
     ) -> np.ndarray:
         scores = pair_products(
-            users.factors, items.factors, user_positions, item_positions, self.threads
+            as_stored(users.factors),
+            as_stored(items.factors),
+            user_positions,
+            item_positions,
+            self.threads,
         )
         scores += users.terms[:, BIAS].take(user_positions)
         scores += items.terms[:, BIAS].take(item_positions)

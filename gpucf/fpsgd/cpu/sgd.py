@@ -14,13 +14,24 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
+from gpucf.device.cpu.halves import as_stored
 from gpucf.fpsgd.cpu.grid import GROUP, LOOKAHEAD, Records
 from gpucf.fpsgd.cpu.scheduler import NO_BLOCK, Schedule, finish, take
 from gpucf.fpsgd.cpu.slopes import ONE, SLOPES, ZERO, softmax
 from gpucf.fpsgd.kernels import BIAS, NEGATIVES, RANKING_LOSS, SHARE, Decay, Embeddings, StepSizes
 from gpucf.jit.compiler import helper, kernel
 from gpucf.jit.hashing import below, draw
-from gpucf.jit.vectors import LANES, dots, lane, load, maximum, minimum, prefetch, several, store
+from gpucf.jit.vectors import (
+    LANES,
+    dots,
+    lane,
+    load,
+    maximum,
+    minimum,
+    prefetch,
+    several,
+    store_rounded,
+)
 
 BATCH = 16  # records; a multiple of GROUP
 MOST_STALE = 0.8  # of a slope that a batch's updates, all on one row, may undo together
@@ -40,7 +51,7 @@ class Rates(NamedTuple):
 
 
 class FlatRows(NamedTuple):
-    """Both `Embeddings`, flat. Inside a block they begin at the block's stripes."""
+    """Both `Embeddings`, flat and `as_stored`. Inside a block they begin at the block's stripes."""
 
     p: np.ndarray
     user_terms: np.ndarray
@@ -69,7 +80,7 @@ def rates_of(step_sizes: StepSizes, l1: float) -> Rates:
 
 
 def flat_rows(users: Embeddings, items: Embeddings) -> FlatRows:
-    return FlatRows(*(array.reshape(-1) for array in (*users, *items)))
+    return FlatRows(*(as_stored(array).reshape(-1) for array in (*users, *items)))
 
 
 def workspace() -> tuple[np.ndarray, np.ndarray]:
@@ -113,9 +124,11 @@ def _group_update(width: int, group: int, has_l1: bool, non_negative: bool) -> C
                 place, step = items[member] * width + column, lane(steps, member)
                 old_q = load(q, place, lanes)
                 new_q = lane(item_keeps, member) * old_q + step * old_p
-                store(q, place, constrain(new_q, rates.threshold))
+                store_rounded(q, place, constrain(new_q, rates.threshold))
                 new_p = new_p + step * old_q
-            store(p, user * width + column, constrain(new_p, np.float32(group) * rates.threshold))
+            store_rounded(
+                p, user * width + column, constrain(new_p, np.float32(group) * rates.threshold)
+            )
 
     return update
 
