@@ -27,6 +27,7 @@ SECTIONS = {
     "reading": "reading:run",
     "serving": "serving:run",
     "features": "features:run",
+    "billion": "billion:run",
     "ranks": "ranks:run",
     "fpsgd-paper": "fpsgd_paper:run",
     "coclustering-paper": "coclustering_paper:run",

@@ -7,6 +7,7 @@ import gc
 import logging
 import re
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 from time import perf_counter
 from typing import Any, TypeVar
@@ -19,17 +20,16 @@ from pyarrow import parquet
 import gpucf
 from bench.datasets import COLUMNS, Dataset, Triples
 from bench.harness import GPUCF, Bench, run_command
-from gpucf.algorithms import model_class
+from gpucf.algorithms import ALGORITHMS, model_class
 
 Result = TypeVar("Result")
 EPOCHS = 5
 MOST_SCORES = 1_000_000_000  # lists times candidates; past this, lists are made for a sample
-VARIANTS = (("fpsgd", False), ("coclustering", False), ("fpsgd", True))  # and whether ids are text
 
 
 def run(bench: Bench) -> None:
     logging.getLogger("gpucf").setLevel(logging.ERROR)
-    for algorithm, text_ids in VARIANTS:
+    for algorithm, text_ids in product(ALGORITHMS, (False, True)):
         Sweep(bench, Dataset("ml100k", 0, bench.keep), algorithm, text_ids).warm_up()
         for data in bench.datasets("ml100k", "ml10m", "longtail"):
             sweep = Sweep(bench, data, algorithm, text_ids)
@@ -59,8 +59,6 @@ class Sweep:
             "device": "cpu",
             "threads": bench.threads,
         }
-        if algorithm == "fpsgd":
-            self._options["factors"] = bench.factors(128)[0]
         self._is_recording = True
 
         users, items, _ = data.triples()
@@ -112,9 +110,9 @@ class Sweep:
             return gpucf.Ratings.from_arrays(*columns, threads=threads)
 
         ratings = call("from_arrays", ratings_of, self._columns(self._data.triples()))
-        for by in ("random", "user") * (self._algorithm == "fpsgd"):
+        for by in ("random", "user") if self._algorithm == "fpsgd" else ():
             call(f"split by {by}", ratings.split, 0.1, 0, by)
-        model = model_class(self._algorithm)(**self._options, choices=False)
+        model = model_class(self._algorithm)(**self._options)
         call(f"fit, {EPOCHS} epochs", model.fit, ratings)
         call("save", model.save, path)
         del ratings, model
@@ -127,7 +125,12 @@ class Sweep:
         call(f"similar, {self._item_words} items", model.similar_items, items)
         scored, new = (ratings_of(self._columns(part)) for part in (self._scored, self._new))
         call(f"evaluate, {len(scored):,} ratings of those users", model.evaluate, scored)
+        call("audience, 100 items", model.audience, items[:100])
+        call("export", model.export_vectors, self._bench.scratch / "vectors")
         call(f"update, {len(new):,} ratings", model.update, new)
+        one = ratings_of([column[:1] for column in self._columns(self._test)])
+        call("update, 1 rating", model.update, one)
+        call("remove 1 user", model.remove_users, users[:1])
 
     def _file(self, name: str, columns: list[Any], names: tuple[str, ...] = COLUMNS) -> Path:
         path = self._bench.scratch / f"{name}.parquet"
@@ -145,7 +148,7 @@ class Sweep:
 
         train = self._file("train", self._columns(self._data.triples()))
         flags = [f"--{name}={value}" for name, value in self._options.items()]
-        flags += ["--algorithm", self._algorithm, "--no-choices"]
+        flags += ["--algorithm", self._algorithm]
         command(f"{EPOCHS} epochs from Parquet", "train", train, *flags, "--output", model)
         pairs = self._file("pairs", self._columns(self._test))
         command(f"{len(self._test[0]):,} pairs", "predict", model, pairs, *table)
@@ -155,5 +158,7 @@ class Sweep:
         command(f"{self._item_words} items", "similar", model, "--items", items, *table)
         scored = self._file("scored", self._columns(self._scored))
         command(f"{len(self._scored[0]):,} ratings of those users", "evaluate", model, scored)
+        some = self._file("some", [self._ids("item-", self._items[:100])], ("item",))
+        command("100 items", "audience", model, "--items", some, *table)
         new = self._file("new", self._columns(self._new))
         command(f"{len(self._new[0]):,} ratings", "update", model, new, "--output", model)

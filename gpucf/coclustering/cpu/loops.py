@@ -23,6 +23,7 @@ from gpucf.jit.vectors import INT, Vector, load, prefetch, store
 ROW, CELL = int(Detail.ROW), int(Detail.CELL)
 ZERO, ONE = float32(0), float32(1)
 AHEAD = uint64(24)  # ratings
+CACHED_CELLS = 1 << 19  # of a table. A smaller one is not worth prefetching
 
 
 @intrinsic
@@ -76,6 +77,13 @@ def costs_kernel(multiplies: bool, for_items: bool) -> Any:
         errors = (value - fixed) - candidates
         return costs + errors * errors
 
+    @helper
+    def add_user_cost(costs: Any, item: int, value: float32, tables: Any) -> Any:
+        fixed, candidates, logs, labels, width, tile = tables
+        place = tile + item * width
+        rows = load(candidates, place, TILE), load(logs, place, TILE)
+        return add_cost(costs, value, fixed[labels[item]], *rows)
+
     @kernel
     def add_costs(
         offsets: np.ndarray,
@@ -89,7 +97,8 @@ def costs_kernel(multiplies: bool, for_items: bool) -> Any:
         costs: np.ndarray,
     ) -> None:
         """`labels` are the other side's. The items' `fixed` is [clusters, items]."""
-        width, last = costs.shape[1], uint64(len(columns) - 1)
+        width, last = costs.shape[1], uint64(len(columns))
+        is_large = candidates.size > CACHED_CELLS
         for user in range(len(offsets) - 1):
             entries = range(uint64(offsets[user]), uint64(offsets[user + 1]))
             for tile in range(0, width, TILE):
@@ -103,47 +112,60 @@ def costs_kernel(multiplies: bool, for_items: bool) -> Any:
                         rating = values[entry], fixed[label, uint64(item)]
                         store(costs, place, add_cost(load(costs, place, TILE), *rating, *tables))
                 else:
-                    total = load(costs, own, TILE)
-                    for entry in entries:
-                        prefetch(candidates, tile + columns[min(entry + AHEAD, last)] * width, 1)
-                        item = columns[entry]
-                        place = tile + item * width
-                        tables = load(candidates, place, TILE), load(logs, place, TILE)
-                        total = add_cost(total, values[entry], fixed[user, labels[item]], *tables)
-                    store(costs, own, total)
+                    # Two sums, so that neither waits for the other's last addition.
+                    even = load(costs, own, TILE)
+                    odd, entry, end = even * ZERO, uint64(offsets[user]), uint64(offsets[user + 1])
+                    own_tables = fixed[user], candidates, logs, labels, width, tile
+                    while entry + uint64(1) < end:
+                        if is_large:
+                            for soon in range(entry + AHEAD, min(entry + AHEAD + uint64(2), last)):
+                                prefetch(candidates, tile + columns[soon] * width, 1)
+                        even = add_user_cost(even, columns[entry], values[entry], own_tables)
+                        entry += uint64(1)
+                        odd = add_user_cost(odd, columns[entry], values[entry], own_tables)
+                        entry += uint64(1)
+                    if entry < end:
+                        even = add_user_cost(even, columns[entry], values[entry], own_tables)
+                    store(costs, own, even + odd)
 
     return add_costs
 
 
-@kernel
-def fill_table(
-    labels: np.ndarray,
-    levels: np.ndarray,
-    sums: np.ndarray,
-    multiplies: bool,
-    detail: int,
-    shrinkage: float32,
-    targets: np.ndarray,
-    offsets: np.ndarray,
-    table: np.ndarray,
-) -> None:
-    clusters = uint64(sums.shape[1])
-    for row in range(uint64(len(labels))):
-        label, level, total, weight = labels[row], levels[row], ZERO, ZERO
-        if detail == ROW:
+@cache
+def table_kernel(multiplies: bool, detail: int) -> Any:
+    """With both as constants, the loop over the clusters has no branch, and is vectorised."""
+
+    @kernel
+    def fill_table(
+        labels: np.ndarray,
+        levels: np.ndarray,
+        sums: np.ndarray,
+        shrinkage: float32,
+        targets: np.ndarray,
+        offsets: np.ndarray,
+        table: np.ndarray,
+    ) -> None:
+        clusters, cells = uint64(sums.shape[1]), sums.reshape(len(sums), 2 * sums.shape[1])
+        for row in range(uint64(len(labels))):
+            label, level, total, weight = labels[row], levels[row], ZERO, ZERO
+            if detail == ROW:
+                for cluster in range(clusters):
+                    total += sums[row, cluster, TOTAL]
+                    weight += sums[row, cluster, WEIGHT]
             for cluster in range(clusters):
-                total += sums[row, cluster, TOTAL]
-                weight += sums[row, cluster, WEIGHT]
-        for cluster in range(clusters):
-            if detail == CELL:
-                total, weight = sums[row, cluster, TOTAL], sums[row, cluster, WEIGHT]
-            target, offset = targets[label, cluster], offsets[label, cluster]
-            mean = (total + shrinkage * target) / (weight + shrinkage) if weight > 0 else target
-            if multiplies:
-                entry = level * max(mean, float32(FLOOR)) * offset
-                table[row, cluster] = max(entry, float32(LEAST_ENTRY))
-            else:
-                table[row, cluster] = level + (mean + offset)
+                if detail == CELL:
+                    total = cells[row, uint64(2) * cluster + uint64(TOTAL)]
+                    weight = cells[row, uint64(2) * cluster + uint64(WEIGHT)]
+                target, offset = targets[label, cluster], offsets[label, cluster]
+                shrunk = (total + shrinkage * target) / (weight + shrinkage)
+                mean = shrunk if weight > 0 else target
+                if multiplies:
+                    entry = level * max(mean, float32(FLOOR)) * offset
+                    table[row, cluster] = max(entry, float32(LEAST_ENTRY))
+                else:
+                    table[row, cluster] = level + (mean + offset)
+
+    return fill_table
 
 
 @kernel

@@ -176,9 +176,10 @@ class CpuClusterKernels:
         return np.sum(groups, axis=0).reshape(clusters, -1, 2)
 
     def fill_table(self, side: Clustering, terms: Terms, table: np.ndarray) -> None:
-        rule = self.multiplies, int(terms.detail), np.float32(terms.shrinkage), *terms[2:]
+        fill = loops.table_kernel(self.multiplies, int(terms.detail))
+        rule = np.float32(terms.shrinkage), terms.targets, terms.offsets
         _over_rows(
-            lambda rows: loops.fill_table(*side.rows(rows), *rule, table[rows]),
+            lambda rows: fill(*side.rows(rows), *rule, table[rows]),
             table,
             self.threads,
         )
