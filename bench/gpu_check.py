@@ -5,7 +5,7 @@
     python bench/gpu_check.py --emulated      a tiny run on the emulator, which measures nothing
 
 Each step has its own process and time limit. Its figures are printed and saved as they come, so a
-hang or a fault loses only the rest of that step. All data is synthetic.
+hang or a fault loses only the rest of that step. All data is synthetic, but for that of --real.
 """
 
 import argparse
@@ -38,7 +38,7 @@ TIMINGS_SHARE = 0.8  # of it, when there are checks to run too
 LEAST_SECONDS = 5  # with fewer left, a step is not begun
 EMULATED = "EMULATED on the host at a tiny size: no figure here says anything about a GPU."
 LARGE_SHAPES = {
-    "netflix": set(STEPS) - {"card", "self_check", "small"},
+    "netflix": set(STEPS) - {"card", "self_check", "small", "real"},
     "longtail": {"other_shapes"},
 }
 HEADLINES = {  # each is a step, one of its results, and a key in that
@@ -190,8 +190,12 @@ def main() -> int:
     parser.add_argument("steps", nargs="*", metavar="STEP", help=" ".join(STEPS))
     parser.add_argument("--emulated", action="store_true", help="use the emulator, not a GPU")
     parser.add_argument("--output", type=Path, help="default: a file only for a whole, real run")
+    parser.add_argument(
+        "--real", type=Path, nargs="+", default=[], help="folders, each with train.* and test.*"
+    )
     parser.add_argument("--commit", help="to record, where the checkout has no git history")
     parser.add_argument("--seconds", type=float, default=BUDGET, help="for the whole run")
+    parser.add_argument("--keep", type=Path, help="a folder that keeps the synthetic data")
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--child", help=argparse.SUPPRESS)
     parser.add_argument("--make", help=argparse.SUPPRESS)
@@ -216,6 +220,12 @@ def main() -> int:
     names = [name for name in STEPS if name in {"card", *(arguments.steps or STEPS)}]
     with tempfile.TemporaryDirectory() as scratch:
         run = Run(Path(scratch), arguments.emulated)
+        run.real.mkdir()
+        if arguments.keep:
+            arguments.keep.mkdir(parents=True, exist_ok=True)
+            run.synthetic.symlink_to(arguments.keep.resolve())
+        for folder in arguments.real:
+            (run.real / folder.name).symlink_to(folder.resolve())
         run_steps(run, report, names, arguments.seconds)
     print(json.dumps(summary := report.summary(), indent=1))
     return 1 if summary["failed"] or summary["not_run"] else 0

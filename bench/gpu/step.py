@@ -36,6 +36,15 @@ class Run:
         return 2 if self.emulated else 20
 
     @property
+    def synthetic(self) -> Path:
+        return self.folder / "synthetic"
+
+    @property
+    def real(self) -> Path:
+        """It holds a link to each folder of real ratings."""
+        return self.folder / "real"
+
+    @property
     def python(self) -> list[str]:
         """The start of a command line on which CUDA works."""
         return [sys.executable, *(["-m", "tests.cuda.emulated"] if self.emulated else [])]
@@ -49,7 +58,7 @@ class Run:
 
     def dataset(self, shape: str) -> Dataset:
         """Made by the first process that asks for it, while any other waits."""
-        dataset = Dataset("tiny" if self.emulated else shape, 0, self.folder)
+        dataset = Dataset("tiny" if self.emulated else shape, 0, self.synthetic)
         with (dataset.folder / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             dataset.triples("test")
@@ -57,8 +66,10 @@ class Run:
 
     @cache  # noqa: B019 (a process has one run)
     def data(self, shape: str) -> Data:
-        dataset = self.dataset(shape)
-        return Data(dataset.ratings("train"), dataset.ratings("test"))
+        """`shape` may also be the name of a real set."""
+        if (folder := self.real / shape).exists():
+            return Data(*(gpucf.read_ratings(next(folder.glob(f"{p}.*"))) for p in Data._fields))
+        return Data(*map(self.dataset(shape).ratings, Data._fields))
 
     def once(self, name: str, compute: Callable[[], Record]) -> Record:
         """A result that several steps need."""

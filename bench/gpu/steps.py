@@ -10,6 +10,7 @@ import subprocess
 import sys
 from functools import partial
 from statistics import median
+from time import perf_counter
 from typing import Any
 from unittest import mock
 
@@ -93,6 +94,21 @@ def small(run: Run) -> None:
     ranking = gpucf.FPSGD(choices=False, epochs=run.epochs, factors=32, loss="bpr")
     beside_cpu(run, "ml1m, bpr", ranking, "ml1m", slack=10)
     beside_cpu(run, "ml1m, als", gpucf.ALS(factors=128), "ml1m")
+
+
+@step(seconds=100)
+def real(run: Run) -> None:
+    """Each algorithm with no options, on each real set that suits it."""
+    failures = []
+    for name in sorted(folder.name for folder in run.real.iterdir()):
+        are_clicks = np.ptp(run.data(name).train.matrix.values) == 0
+        for kind in [gpucf.ALS] if are_clicks else [gpucf.FPSGD, gpucf.CoClustering, gpucf.ALS]:
+            try:
+                beside_cpu(run, f"{name}, {kind.algorithm}", kind(), name, slack=2)
+            except StepFailed as error:
+                failures.append(str(error))
+    if failures:
+        raise StepFailed("\n".join(failures))
 
 
 @step(seconds=120)  # with the wait for the data
@@ -219,11 +235,28 @@ def cpu_threads(run: Run) -> None:
             run.record(str(threads), fitted(run, model, "netflix")["updates_per_second"])
 
 
+@step(seconds=90)
+def cpu_ranks(run: Run) -> None:
+    """FPSGD's whole command, with this machine's cores shared among more and more ranks."""
+    flags = "--no-choices", "--epochs", run.epochs, "--device", "cpu", "--json"
+
+    def train(ranks: int, shape: str) -> Record:
+        command = sys.executable, "-m", "gpucf", "train", run.dataset(shape).text(), *flags
+        began = perf_counter()
+        spent = json.loads(_output(_mpiexec(), "-n", ranks, *command))["seconds"]
+        return {"wall_seconds": perf_counter() - began, **spent}
+
+    train(2, "ml1m")  # to compile
+    for ranks in (1, 2, 4, 8):
+        if ranks <= usable_cores():
+            run.record(str(ranks), train(ranks, "netflix"))
+
+
 @step(seconds=240, is_timing=False)
 def tests(run: Run) -> None:
     """On the emulator the ordinary test run covers them, so one file stands for all."""
     paths = ["tests/fpsgd/test_cuda_blocks.py"] if run.emulated else []
-    flags = "-q", "--tb=short", "-p", "tests.cuda.selection"
+    flags = "-q", "--tb=short", "-n", "0" if run.emulated else "6", "-p", "tests.cuda.selection"
     _check(run, "pytest", sys.executable, "-m", "pytest", *flags, *paths)
 
 
@@ -250,12 +283,15 @@ def nccl(run: Run) -> None:
 @step(seconds=120, is_timing=False)
 def mpi(run: Run) -> None:
     """Two ranks on one GPU."""
-    mpiexec = find_mpiexec()
-    if mpiexec is None:
-        raise StepFailed('There is no mpiexec. Run pip install "gpucf[mpich]".')
-    launcher = mpiexec, "-n", "2", *run.python
+    launcher = _mpiexec(), "-n", "2", *run.python
     _check(run, "operations", *launcher, "tests/ranks/conformance.py", "mpi")
     _check(run, "training", *launcher, EXERCISE, "mpi")
+
+
+def _mpiexec() -> str:
+    if (mpiexec := find_mpiexec()) is None:
+        raise StepFailed('There is no mpiexec. Run pip install ".[mpich]".')
+    return mpiexec
 
 
 def _output(*words: Any) -> str:

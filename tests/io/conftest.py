@@ -1,6 +1,5 @@
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 
 from gpucf import Ratings, read_ratings
@@ -29,6 +28,8 @@ def load(request, tmp_path):
         if form == "pandas":
             return [Ratings.from_frame(frame, **options)]
         if form == "polars":
+            import polars as pl  # only here: bench/gpu_check.py collects tests without it
+
             return [Ratings.from_frame(pl.LazyFrame(frame.to_dict("list")), **options)]
         if form == "ranks":
             path.mkdir(exist_ok=True)

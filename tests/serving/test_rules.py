@@ -2,10 +2,10 @@
 
 import gzip
 import io
+from importlib import import_module
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -53,7 +53,7 @@ def test_each_user_gets_the_list_of_their_own_rules(device, names, most, monkeyp
     [
         lambda frame: frame,
         pa.Table.from_pandas,
-        lambda frame: pl.from_pandas(frame).lazy(),
+        lambda frame: import_module("polars").from_pandas(frame).lazy(),
         lambda frame: gpucf.Ratings.from_arrays(frame.userId, frame.movieId),
     ],
 )
