@@ -10,7 +10,7 @@ from collections.abc import Callable
 from itertools import product
 from pathlib import Path
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +22,6 @@ from bench.datasets import COLUMNS, Dataset, Triples
 from bench.harness import GPUCF, Bench, run_command
 from gpucf.algorithms import ALGORITHMS, model_class
 
-Result = TypeVar("Result")
 EPOCHS = 5
 MOST_SCORES = 1_000_000_000  # lists times candidates; past this, lists are made for a sample
 
@@ -89,7 +88,7 @@ class Sweep:
             self._bench.record(f"{self._label}: {measure}", seconds, "s")
             self._bench.record(f"{self._label}: {measure}, peak", peak_gb, "GB")
 
-    def _call(self, measure: str, call: Callable[..., Result], *given: Any) -> Result:
+    def _call[Result](self, measure: str, call: Callable[..., Result], *given: Any) -> Result:
         gc.collect()
         Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
         before, began = _resident_gb("VmRSS"), perf_counter()

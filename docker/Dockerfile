@@ -5,13 +5,13 @@
 # CUDA's libraries come as wheels and the driver comes from the host, so a plain base serves both
 # targets. Nothing is compiled here: kernels are built on first use, for the machine they run on.
 
-# Debian 12 or Ubuntu 24.04 or later, or an image made from one of them.
-ARG BASE_IMAGE=debian:12-slim
+# Any image with apt, and with Python 3.15 as python3.
+ARG BASE_IMAGE=python:3.15-slim
 
 FROM ${BASE_IMAGE} AS python
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
-        ca-certificates python3 python3-venv tini \
+        ca-certificates tini \
     && rm -rf /var/lib/apt/lists/*
 
 FROM python AS source

@@ -21,7 +21,7 @@ fi
 is_out_of_time=false
 trap 'is_out_of_time=true; scancel --signal=TERM "$SLURM_JOB_ID"' USR1
 
-# --mpi=pmi2 is for MPICH, which the image and gpucf[mpich] have; Open MPI takes --mpi=pmix.
+# --mpi=pmi2 is for MPICH, which the image and the extra mpich have; Open MPI takes --mpi=pmix.
 # To use the image through Pyxis, add: --container-image=IMAGE --container-mounts="$PWD":/data
 # It runs in the background, since bash would otherwise put off the trap until it has ended.
 srun --mpi=pmi2 --kill-on-bad-exit=1 \

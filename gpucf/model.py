@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Self, TypeVar, cast
+from typing import Any, Self, cast
 from weakref import WeakKeyDictionary
 
 from gpucf.algorithms import model_class
@@ -42,14 +42,13 @@ from gpucf.training.placement import pick_communicator
 from gpucf.training.session import Session, open_session
 
 log = logging.getLogger("gpucf")
-Learnt = TypeVar("Learnt", bound=Parameters[Any])
 # Apart from the models, so that a copy, a pickle or a forked process never has a lock that is held.
 _writers: "WeakKeyDictionary[Model[Any], threading.RLock]" = WeakKeyDictionary()
 os.register_at_fork(after_in_child=_writers.clear)
 
 
 @dataclass(kw_only=True, eq=False)
-class Model(Algorithm, Queries, Generic[Learnt]):
+class Model[Learnt: Parameters[Any]](Algorithm, Queries):
     """Options go to the constructor, and everything else goes by raw id."""
 
     def fit(

@@ -4,10 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
-from typing import TypeVar
 
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 LEAST_SLICE, GREATEST_SLICE = 1 << 13, 1 << 20
 
 
@@ -19,7 +16,7 @@ def _pool(threads: int) -> ThreadPoolExecutor:
 os.register_at_fork(after_in_child=_pool.cache_clear)  # threads do not survive a fork
 
 
-def run_tasks(
+def run_tasks[Task, Result](
     work: Callable[[Task], Result],
     tasks: Iterable[Task],
     threads: int,
@@ -42,7 +39,7 @@ def run_tasks(
         raise
 
 
-def run_slices(work: Callable[[slice], Result], length: int, threads: int) -> list[Result]:
+def run_slices[Result](work: Callable[[slice], Result], length: int, threads: int) -> list[Result]:
     """Return `work(piece)` for the pieces of `range(length)`. One piece needs no other thread."""
     if length <= LEAST_SLICE:
         return [work(slice(0, length))]

@@ -106,8 +106,8 @@ def test_a_child_can_compute_a_cached_property_that_was_being_computed(monkeypat
         in_child(lambda: ids.raw)
 
 
-def test_no_module_calls_blas_or_locks_a_cached_property():
-    """Either can hang a fork. Only training may use BLAS, since a job keeps that to one thread."""
+def test_no_module_calls_blas():
+    """It can hang a fork. Only training may use BLAS, since a job keeps that to one thread."""
     banned = {"dot", "matmul", "tensordot", "inner", "corrcoef", "cov", "lstsq", "solve", "svd"}
     training = "als/*/passes.py", "fpsgd/priors.py", "fpsgd/trainer.py", "training/features.py"
     for path in Path(gpucf.__file__).parent.rglob("*.py"):
@@ -116,8 +116,6 @@ def test_no_module_calls_blas_or_locks_a_cached_property():
             assert may_call or not isinstance(node, ast.MatMult), path
             if isinstance(node, ast.Attribute) and ast.unparse(node).startswith("np."):
                 assert may_call or node.attr not in banned, path
-            if isinstance(node, ast.ImportFrom) and node.module == "functools":
-                assert "cached_property" not in [alias.name for alias in node.names], path
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")

@@ -8,10 +8,10 @@ from gpucf.als.cuda.self_check import checks_for
 from gpucf.als.options import ALSOptions
 from gpucf.als.width import Budget
 from gpucf.device.cuda.self_check import SelfCheck
-from gpucf.model import Learnt, Model
+from gpucf.model import Model
 from gpucf.options.training import ValueOptions
 from gpucf.trained.model import Epoch
-from gpucf.trained.parameters import ChoiceParameters
+from gpucf.trained.parameters import ChoiceParameters, Parameters
 from gpucf.training.job import Job
 
 log = logging.getLogger("gpucf")
@@ -19,7 +19,7 @@ BUDGET = Budget(widest=128, work=2e10)
 
 
 @dataclass(kw_only=True, eq=False)
-class ModelOfValues(Model[Learnt], ValueOptions):
+class ModelOfValues[Learnt: Parameters[Any]](Model[Learnt], ValueOptions):
     def self_checks(self, clicks: bool) -> list[SelfCheck]:
         return checks_for(None) if self.choices and not clicks else []
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, Self
 
@@ -13,7 +14,6 @@ from gpucf.als.weights import SideRule
 from gpucf.data.arrays import frozen
 from gpucf.data.matrix import RatingMatrix, ValueRange, balanced_cuts
 from gpucf.device.cpu.products import pair_products
-from gpucf.lazy import cached_property
 from gpucf.threads import run_tasks
 from gpucf.trained.liking import Liking
 from gpucf.trained.parameters import Bilinear, ChoiceParameters, FoldIn, RowArrays, Stored

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -19,7 +20,6 @@ from gpucf.als.weights import SideRule, items_in_effect
 from gpucf.als.width import Budget, Size, choose_width
 from gpucf.errors import OptionError
 from gpucf.evaluation.evaluator import Lister
-from gpucf.lazy import cached_property
 from gpucf.threads import run_slices
 from gpucf.trained.parameters import CONFIDENCES
 from gpucf.trained.profile import SIDES

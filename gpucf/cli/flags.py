@@ -3,14 +3,12 @@
 import argparse
 from collections.abc import Container
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import gpucf
 from gpucf.errors import OptionError
 from gpucf.options.declare import SWITCH, Options, declared, flag
 from gpucf.options.running import DeviceOptions
-
-Group = TypeVar("Group", bound=Options)
 
 
 class _Unparsed(str):
@@ -50,7 +48,7 @@ def add_one_flag(parser: argparse.ArgumentParser, options: type[Options], name: 
     add_flags(parser, options, skip={field.name for field in declared(options)} - {name})
 
 
-def options_of(arguments: argparse.Namespace, options: type[Group]) -> Group:
+def options_of[Group: Options](arguments: argparse.Namespace, options: type[Group]) -> Group:
     """A group of options, from the flags that were given and the defaults of the others."""
     return options(**parsed(arguments, options))
 

@@ -1,6 +1,7 @@
 """What co-clustering learns: its predictions, its fold-in and its form in the model file."""
 
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +11,6 @@ from gpucf.coclustering.fold_in import fold_in
 from gpucf.coclustering.kernels import TOTAL, WEIGHT
 from gpucf.coclustering.tables import ClusterRows, ScoreTables
 from gpucf.data.matrix import ValueRange
-from gpucf.lazy import cached_property
 from gpucf.trained.parameters import Bilinear, FoldIn, Parameters, Stored
 from gpucf.trained.profile import DataProfile, other_side
 from gpucf.trained.targets import NUMBERS, Target

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from gpucf.errors import SetupError
 
 _INSTALL = (
-    'Run pip install "gpucf[mpi]" to use the MPI of this machine, '
-    'or pip install "gpucf[mpich]" to get MPICH and its mpiexec too.'
+    "Run pip install mpi4py to use the MPI of this machine, "
+    "or pip install mpi4py mpich to get MPICH and its mpiexec too."
 )
 _ALONE = "To run separate jobs instead, pass --comm none."
 

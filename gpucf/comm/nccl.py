@@ -40,7 +40,7 @@ def import_nccl() -> ModuleType:
     except (ImportError, OSError, RuntimeError) as error:
         reason = " ".join(str(error).split())[:160]
         raise SetupError(
-            f'NCCL cannot be loaded ({reason}). Run pip install "gpucf[cuda13]" (or cuda12).'
+            f"NCCL cannot be loaded ({reason}). Run pip install nvidia-nccl-cu13 (or -cu12)."
         ) from error
     return nccl
 

@@ -1,17 +1,15 @@
 """What a training loop may ask of the other ranks."""
 
 from collections.abc import Sequence
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 
-Result_co = TypeVar("Result_co", covariant=True)
 
-
-class Pending(Protocol[Result_co]):
+class Pending[Result](Protocol):
     """An operation under way. Its arrays must be left alone until `wait` returns."""
 
-    def wait(self) -> Result_co: ...
+    def wait(self) -> Result: ...
 
 
 class Communicator(Protocol):

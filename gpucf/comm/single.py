@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import numpy as np
 
-Result = TypeVar("Result")
-
 
 @dataclass
-class Finished(Generic[Result]):
+class Finished[Result]:
     result: Result
 
     def wait(self) -> Result:

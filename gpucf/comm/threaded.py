@@ -16,7 +16,7 @@ from concurrent import futures
 from contextlib import contextmanager
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +26,6 @@ from gpucf.comm.transport import HostTransport, Transport
 from gpucf.errors import SetupError
 
 log = logging.getLogger("gpucf")
-Result = TypeVar("Result")
 
 PATIENCE = 15.0  # seconds that a failed rank gives the others to notice, before it aborts the job
 INTERRUPT_PATIENCE = 1.0
@@ -36,7 +35,7 @@ _NOTHING = np.empty(0, np.uint8)
 
 
 @dataclass
-class _Handle(Generic[Result]):
+class _Handle[Result]:
     owner: "ThreadedCommunicator"
     future: futures.Future[Any]
     deliver: Callable[[Any], Result] | None = None  # the waiting thread's part of the work
@@ -49,7 +48,7 @@ class _Handle(Generic[Result]):
         return self.result
 
 
-def _same(result: Result) -> Result:
+def _same[Result](result: Result) -> Result:
     return result
 
 

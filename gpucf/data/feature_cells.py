@@ -6,6 +6,7 @@ Every column is first written as text, so that a CSV file, Parquet and a data fr
 import re
 import unicodedata
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,6 @@ from gpucf.data.roles.cells import MISSING, TRUTH, is_date, mostly, readings, sh
 from gpucf.data.times import PLAIN_NUMBER, parse_times
 from gpucf.data.twins import SAVED_AS_FLOAT
 from gpucf.errors import DataError
-from gpucf.lazy import cached_property
 
 _TAG = "\x02"  # comes before each tag of a list whose tags are already told apart
 _SEPARATORS = "|;,"  # an earlier one is less likely to be part of a tag

@@ -4,6 +4,7 @@ import threading
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from gpucf.data.columns import BadValueError, IdColumn, as_ids, id_text, refuse_
 from gpucf.data.id_table import IdTable, hash_ids, integers_if_plain, plain_integers
 from gpucf.errors import DataError
 from gpucf.jit.compiler import kernel
-from gpucf.lazy import cached_property
 from gpucf.threads import run_tasks
 
 MOST_IDS = 2**31 - 1

@@ -10,7 +10,6 @@ from typing import Protocol
 import numpy as np
 
 from gpucf.data.matrix import RatingMatrix
-from gpucf.threads import Result
 
 
 class Backend(Protocol):
@@ -74,5 +73,5 @@ class Backend(Protocol):
     ) -> np.ndarray:
         """Likewise, with the transpose of `matrix`."""
 
-    def in_pieces(self, work: Callable[[slice], Result], rows: int) -> list[Result]:
+    def in_pieces[Result](self, work: Callable[[slice], Result], rows: int) -> list[Result]:
         """`work` on runs of rows, of the size at which this device does dense arithmetic best."""

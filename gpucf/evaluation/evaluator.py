@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -19,7 +20,6 @@ from gpucf.evaluation.metrics import (
     ranking_names,
     ranking_sums,
 )
-from gpucf.lazy import cached_property
 from gpucf.options.serving import DEFAULT_LENGTH
 from gpucf.serving.predicting import predict_rows
 from gpucf.serving.recommending import RESULT_COST

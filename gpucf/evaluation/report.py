@@ -50,7 +50,7 @@ def page(
     snapshot: Snapshot, ratings: Ratings | None, output: PathLike | None, title: str
 ) -> Report:
     if importlib.util.find_spec("matplotlib") is None:
-        raise SetupError("The report needs matplotlib. Run: pip install 'gpucf[report]'")
+        raise SetupError("The report needs matplotlib. Run pip install matplotlib.")
     heading = escape(f"gpucf report: {title or snapshot.model.parameters.algorithm}")
     parts = [HEAD, f"<title>{heading}</title></head><body><h1>{heading}</h1>"]
     parts += [*_sections(snapshot, ratings), "</body></html>\n"]

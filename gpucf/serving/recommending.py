@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,6 @@ import numpy as np
 from gpucf.data.columns import IdColumn
 from gpucf.device.picking import pick_threads
 from gpucf.errors import OptionError
-from gpucf.lazy import cached_property
 from gpucf.options.running import DeviceOptions
 from gpucf.serving.id_arguments import given_ids, is_one_id
 from gpucf.serving.rules import Rules, allowed_rows, is_per_user, own_lists

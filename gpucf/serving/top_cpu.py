@@ -6,6 +6,7 @@ own allow list.
 """
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -13,7 +14,6 @@ from gpucf.data.arrays import frozen
 from gpucf.jit.compiler import helper, kernel
 from gpucf.jit.selection import at_least, lowest_bit
 from gpucf.jit.vectors import CACHE_LINE, LANES, load, store
-from gpucf.lazy import cached_property
 from gpucf.threads import run_tasks
 from gpucf.trained.seen import ItemLists
 

@@ -4,7 +4,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from gpucf.trained.profile import Biases, DataProfile, Side
 from gpucf.trained.targets import Target
 from gpucf.trained.trend import Trend
 
-RowsT = TypeVar("RowsT", bound="RowArrays")
 # A confidence is kept as a code of seven bits. Code 0 is no click, and the others are 7% apart.
 UNIT_CODE, CODES_PER_OCTAVE = 64, 10
 CONFIDENCES = np.exp2((np.arange(128) - UNIT_CODE) / CODES_PER_OCTAVE).astype(np.float32)
@@ -58,7 +57,7 @@ class Guess(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class FoldIn(Generic[RowsT]):
+class FoldIn[RowsT: RowArrays]:
     """New ratings for some rows of one side, while the other side stays as it is."""
 
     side: Side
@@ -80,7 +79,7 @@ class Stored(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Parameters(ABC, Generic[RowsT]):
+class Parameters[RowsT: RowArrays](ABC):
     """Rows follow the model's ids. Nothing changes parameters once a model holds them."""
 
     algorithm: ClassVar[str]
@@ -150,7 +149,7 @@ class Parameters(ABC, Generic[RowsT]):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ChoiceParameters(Parameters[RowsT]):
+class ChoiceParameters[RowsT: RowArrays](Parameters[RowsT]):
     """A model in which a user is the exact solution for the user's clicks and their confidences.
 
     The values that `fold_in` gets are confidences.

@@ -1,6 +1,7 @@
 """What training found out about its ratings, whichever algorithm then learnt from them."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -9,7 +10,6 @@ from gpucf.data.features import Features
 from gpucf.data.ids import IdMap
 from gpucf.data.matrix import ValueRange
 from gpucf.data.ratings import Ratings
-from gpucf.lazy import cached_property
 from gpucf.trained.liking import Liking
 
 Side = Literal["user", "item"]

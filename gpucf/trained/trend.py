@@ -8,12 +8,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gpucf.data.time_units import DAY
-from gpucf.lazy import cached_property
 from gpucf.trained.archive import Arrays
 
 DOUBT = 3  # clicks: an item with few shows little

@@ -17,11 +17,11 @@ from tests.cuda.emulator.card import CARD
     ("setting", "value", "message"),
     [
         ("driver_version", 0, "No NVIDIA driver.*--gpus all"),
-        ("driver_version", 12040, r"built for CUDA 13.*only CUDA 12\.4.*gpucf\[cuda12\]"),
+        ("driver_version", 12040, r"built for CUDA 13.*only CUDA 12\.4.*cupy-cuda12x"),
         ("count", 0, 'cudaErrorNoDevice.*CUDA_VISIBLE_DEVICES, which is ""'),
         ("count", 1, "no GPU cuda:1: the last visible one is cuda:0"),
         ("capability", (6, 1), r"capability 6\.1.*7\.0 or later"),
-        ("capability", (7, 0), r"CUDA 13 no longer.*gpucf\[cuda12\]"),
+        ("capability", (7, 0), r"CUDA 13 no longer.*cupy-cuda12x"),
     ],
 )
 def test_unusable_hardware(emulated_gpu, monkeypatch, setting, value, message):
@@ -33,13 +33,13 @@ def test_unusable_hardware(emulated_gpu, monkeypatch, setting, value, message):
 
 def test_no_cupy(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(SetupError, match=r"CuPy, which is not installed.*gpucf\[cuda1[23]\]"):
+    with pytest.raises(SetupError, match=r"CuPy, which is not installed.*cupy-cuda1[23]x"):
         probe.device_count()
 
 
 def test_a_cupy_whose_sort_can_corrupt_is_refused(emulated_gpu, monkeypatch):
     monkeypatch.setattr(emulated_gpu.xp, "__version__", "14.0.1")
-    with pytest.raises(SetupError, match=r"CuPy is 14\.0\.1.*before 14\.1.*gpucf\[cuda13\]"):
+    with pytest.raises(SetupError, match=r"CuPy is 14\.0\.1.*before 14\.1.*cupy-cuda13x"):
         probe.device_count()
 
 
@@ -48,7 +48,7 @@ def test_no_nvrtc(emulated_gpu, monkeypatch):
         raise RuntimeError("CuPy failed to load libnvrtc.so.13")
 
     monkeypatch.setattr(emulated_gpu.xp.cuda.nvrtc, "getVersion", fail)
-    with pytest.raises(SetupError, match=r"NVRTC.*libnvrtc.*gpucf\[cuda13\]"):
+    with pytest.raises(SetupError, match=r"NVRTC.*libnvrtc.*cupy-cuda13x"):
         probe.device_count()
 
 
@@ -57,7 +57,7 @@ def test_no_headers(emulated_gpu, monkeypatch):
         raise RuntimeError("Failed to find CUDA headers.")
 
     monkeypatch.setattr(emulated_gpu.xp.RawModule, "get_function", fail)
-    with pytest.raises(SetupError, match=r"cannot compile.*CUDA headers.*gpucf\[cuda13\]"):
+    with pytest.raises(SetupError, match=r"cannot compile.*CUDA headers.*cupy-cuda13x"):
         CudaBackend(0)
 
 

@@ -104,7 +104,7 @@ def test_a_stray_far_cell_is_refused_before_the_grid_is_made(write):
 
 def test_the_extra_is_named(read, monkeypatch):
     monkeypatch.setitem(sys.modules, "python_calamine", None)
-    with pytest.raises(SetupError, match=r"gpucf\[excel\]"):
+    with pytest.raises(SetupError, match=r"pip install python-calamine"):
         read(workbook(A=ROWS))
 
 

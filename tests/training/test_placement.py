@@ -43,7 +43,7 @@ def test_ranks_that_cannot_meet_do_not_train_apart(command, environment, monkeyp
     environment(**variables)
     monkeypatch.setitem(sys.modules, "mpi4py", None)
     status, out, err = command("train")
-    assert (status, out) == (1, "") and 'pip install "gpucf[mpi]"' in err
+    assert (status, out) == (1, "") and "pip install mpi4py" in err
 
     alone = SimpleNamespace(
         COMM_WORLD=SimpleNamespace(size=1), get_vendor=lambda: ("MPICH", (4, 2))

@@ -106,10 +106,10 @@ def costs_kernel(multiplies: bool, for_items: bool) -> Any:
                 if for_items:
                     label = labels[user]
                     tables = load(candidates, own, TILE), load(logs, own, TILE)
-                    for entry in entries:
-                        item = columns[entry] - first_item
+                    for at in entries:
+                        item = columns[at] - first_item
                         place = tile + item * width
-                        rating = values[entry], fixed[label, uint64(item)]
+                        rating = values[at], fixed[label, uint64(item)]
                         store(costs, place, add_cost(load(costs, place, TILE), *rating, *tables))
                 else:
                     # Two sums, so that neither waits for the other's last addition.

@@ -10,7 +10,7 @@ from gpucf import resources
 from gpucf.data.matrix import RatingMatrix
 from gpucf.device.cpu import sparse, statistics
 from gpucf.jit.vectors import CACHE_LINE, LANES
-from gpucf.threads import Result, run_tasks, slices
+from gpucf.threads import run_tasks, slices
 from gpucf.wording import counted
 
 CACHED_ROWS = 1024  # a piece of this many vectors, and its temporaries, stay in a core's cache
@@ -69,7 +69,7 @@ class CpuBackend:
     ) -> np.ndarray:
         return sparse.transposed_product(matrix, dense, weighted, self.threads)
 
-    def in_pieces(self, work: Callable[[slice], Result], rows: int) -> list[Result]:
+    def in_pieces[Result](self, work: Callable[[slice], Result], rows: int) -> list[Result]:
         pieces = slices(rows, CACHED_ROWS)
         # A task takes many pieces, since handing one over costs as much as a short product.
         tasks = (pieces[run] for run in slices(len(pieces), len(pieces) // (4 * self.threads) + 1))

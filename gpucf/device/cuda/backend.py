@@ -12,7 +12,7 @@ from gpucf.device.cuda import probe
 from gpucf.device.cuda.sources import compile_options, source_text
 from gpucf.errors import SetupError
 from gpucf.resources import require_memory
-from gpucf.threads import Result, slices
+from gpucf.threads import slices
 
 WARP = 32
 THREADS = 256  # per block, for kernels that have no reason to choose
@@ -210,5 +210,5 @@ class CudaBackend:
         )
         return result
 
-    def in_pieces(self, work: Callable[[slice], Result], rows: int) -> list[Result]:
+    def in_pieces[Result](self, work: Callable[[slice], Result], rows: int) -> list[Result]:
         return [work(piece) for piece in slices(rows, _PIECE_ROWS)]

@@ -176,7 +176,7 @@ def _installed_driver_version() -> int:
 
 
 def _install_command(cuda_version: int) -> str:
-    return f'pip install "gpucf[cuda{12 if 0 < cuda_version < 13000 else 13}]"'
+    return f'pip install --upgrade "cupy-cuda{12 if 0 < cuda_version < 13000 else 13}x[ctk]"'
 
 
 def _dotted(cuda_version: int) -> str:

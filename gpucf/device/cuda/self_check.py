@@ -35,7 +35,7 @@ def expect(
 ) -> None:
     """Raise unless host values agree within the sum of both tolerances. A NaN never does."""
     got, known = np.broadcast_arrays(got, known)
-    wrong = ~(np.abs(got - known) <= relative * np.abs(known) + absolute)
+    wrong = ~(np.abs(got - known) <= relative * np.abs(known) + np.asarray(absolute))
     if wrong.any():
         raise WrongResultError(
             f"{np.count_nonzero(wrong):,} of {wrong.size:,} {what} are wrong, as in "

@@ -72,7 +72,7 @@ def _workbook(source: Source, content: bytearray) -> Iterator[Any]:
     except ImportError:
         raise SetupError(
             f"{source.name} is a workbook, and reading those needs python-calamine. Run pip "
-            'install "gpucf[excel]", or save the sheet as CSV.'
+            "install python-calamine, or save the sheet as CSV."
         ) from None
     try:
         with calamine.CalamineWorkbook.from_filelike(io.BytesIO(content)) as book:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from statistics import median
 
 from gpucf.data.roles import names as naming
@@ -11,7 +11,6 @@ from gpucf.data.roles.by_position import counts_up
 from gpucf.data.roles.cells import MISSING, TRUTH, Rows, column_of, is_date, mostly, readings
 from gpucf.errors import DataError
 from gpucf.io.layout.sample import REMARK, Sample, are_integers, body_of, trimmed
-from gpucf.lazy import cached_property
 from gpucf.options.reading import ReadOptions
 
 UNRATED = MISSING - {"inf", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?", "#NUM!"} | {"", "-", "?"}

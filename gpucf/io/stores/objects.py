@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import PurePosixPath
 from typing import IO, Any, Literal, NamedTuple
 
 from gpucf.errors import OptionError, OutputError, StoreError
 from gpucf.io.stores.buckets import Bucket, reaching
 from gpucf.io.stores.download import Download
-from gpucf.lazy import cached_property
 
 SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs"}
 WILDCARD = re.compile(r"[*?[]")
