@@ -10,7 +10,7 @@ import numpy as np
 from gpucf.jit.compiler import kernel
 from gpucf.jit.vectors import load, store_rounded
 
-STEP = 16
+STEP = 8
 
 
 def as_stored(array: np.ndarray) -> np.ndarray:
