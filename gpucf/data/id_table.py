@@ -6,9 +6,11 @@ from gpucf.data.arrays import Text, frozen
 from gpucf.data.columns import IdColumn
 from gpucf.jit.compiler import helper, kernel
 from gpucf.jit.hashing import GOLDEN, mix
+from gpucf.jit.vectors import prefetch
 
 _NO_TEXT = Text(np.zeros(1, np.int64), np.zeros(0, np.uint8))
 _STEP = 1 << 16
+_AHEAD = 12  # ids
 u64 = np.uint64
 
 
@@ -134,7 +136,12 @@ def _probe(
     for at in range(len(rows)):
         home = hashes[at] & mask
         rows[at] = (np.int64(slots[home, 1]) & -np.int64(slots[home, 0] == hashes[at])) - 1
+    last = len(rows) - 1
     for at in range(len(rows)):
+        if is_text:  # the known id's place, and then its bytes, are two more misses
+            prefetch(known_offsets, rows[min(at + 2 * _AHEAD, last)], 1)
+            prefetch(known_data, known_offsets[max(rows[min(at + _AHEAD, last)], 0)], 1)
+        prefetch(slots, 2 * np.int64(hashes[min(at + _AHEAD, last)] & mask), 1)
         slot = hashes[at] & mask
         start = u64(offsets[at]) if is_text else u64(0)
         length = u64(offsets[at + 1]) - start if is_text else u64(0)
