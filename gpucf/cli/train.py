@@ -164,9 +164,10 @@ def _in_words(summary: dict[str, Any]) -> str:
     where = summary["device"]
     if others := summary["ranks"] - 1:
         where += " and 1 more rank" if others == 1 else f" and {others} more ranks"
+    epochs = "1 epoch" if summary["epochs"] == 1 else f"{summary['epochs']} epochs"
     lines = [
         f"{summary['algorithm']}: {summary['ratings']:,} {kind}, {summary['users']:,} users, "
-        f"{summary['items']:,} items; {summary['epochs']} epochs on {where} in "
+        f"{summary['items']:,} items; {epochs} on {where} in "
         f"{summary['seconds']['total']:.2f} s"
     ]
     for key, value in summary.items():

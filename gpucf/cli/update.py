@@ -40,5 +40,8 @@ def run(arguments: argparse.Namespace) -> None:
     )
     log.info("Saved the model to %s.", arguments.output)
     done = model.summary["updates"][-1]
-    words = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in done.items())
+    words = ", ".join(
+        f"{count:,} {name.removesuffix('s') if count == 1 else name}".replace("_", " ")
+        for name, count in done.items()
+    )
     print(json.dumps(done) if arguments.json else f"folded in: {words}")

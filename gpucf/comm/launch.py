@@ -90,7 +90,8 @@ def import_mpi() -> ModuleType:
         missing = isinstance(error, ModuleNotFoundError) and error.name == "mpi4py"
         reason = str(error).partition("\n")[0]
         cause = "is not installed" if missing else f"cannot be loaded ({reason})"
-        raise SetupError(f"Several ranks need mpi4py, which {cause}. {_INSTALL}") from error
+        cure = _INSTALL if missing else "Load your cluster's MPI, or run pip install mpich."
+        raise SetupError(f"Several ranks need mpi4py, which {cause}. {cure}") from error
     return MPI
 
 

@@ -1,7 +1,6 @@
 """Maps raw ids to the rows of a model, and back."""
 
 import threading
-from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +11,7 @@ import numpy as np
 from gpucf.data.arrays import Store, Text, from_arrow, frozen, inverse_permutation, to_arrow
 from gpucf.data.columns import BadValueError, IdColumn, as_ids, id_text, refuse_any
 from gpucf.data.id_table import IdTable, hash_ids, integers_if_plain, plain_integers
+from gpucf.data.text_search import search_sorted
 from gpucf.errors import DataError
 from gpucf.jit.compiler import kernel
 from gpucf.threads import run_tasks
@@ -19,7 +19,7 @@ from gpucf.threads import run_tasks
 MOST_IDS = 2**31 - 1
 LONGEST_ID = 4096  # bytes
 PIECE = 1 << 18  # ids handled at once, so that temporary arrays stay in the cache
-BISECTION_COST = 256  # of one text id, in ids that are put in a table
+BISECTION_COST = 16  # of one text id, in ids that are put in a table
 
 
 @kernel
@@ -34,15 +34,6 @@ def _as_text(ids: IdColumn) -> Text:
     return ids if isinstance(ids, Text) else Text.of_arrow(to_arrow(ids))
 
 
-def _bytes_at(text: Text, row: int) -> bytes:
-    return text.data[text.offsets[row] : text.offsets[row + 1]].tobytes()
-
-
-def _bisected(ordered: Text, wanted: bytes) -> int:
-    row = bisect_left(range(len(ordered)), wanted, key=lambda at: _bytes_at(ordered, at))
-    return row if row < len(ordered) and _bytes_at(ordered, row) == wanted else -1
-
-
 class IdMap:
     """The distinct raw ids, in order: by value if all are plain integers, else by their bytes.
 
@@ -51,7 +42,6 @@ class IdMap:
 
     def __init__(self, ordered: IdColumn) -> None:
         self._ids = ordered if isinstance(ordered, Text) else frozen(ordered, np.int64)
-        self._bisections_left = len(ordered) // BISECTION_COST
 
     @classmethod
     def encode(cls, ids: Any, name: str = "id") -> tuple["IdMap", np.ndarray]:
@@ -110,9 +100,9 @@ class IdMap:
         column = as_ids(ids)
         if isinstance(self._ids, Text):
             text = _as_text(column)
-            if self._may_bisect(len(text)):
-                found = [_bisected(self._ids, _bytes_at(text, at)) for at in range(len(text))]
-                return np.array(found, np.int64)
+            if BISECTION_COST * len(text) < len(self):
+                places, is_found = search_sorted(self._ids, text)
+                return np.where(is_found, places, -1)
             return self._table.find(text)
         if isinstance(column, Text):
             numbers, plain = plain_integers(column)
@@ -135,9 +125,9 @@ class IdMap:
         except DataError as error:
             raise DataError(f"Cannot look up {raw!r}: {error}.") from None
         if isinstance(self._ids, Text):
-            if self._may_bisect(1):
-                return _bisected(self._ids, text.encode(errors="surrogatepass"))
-            return self._rows_by_text.get(text, -1)
+            data = np.frombuffer(text.encode(errors="surrogatepass"), np.uint8)
+            places, is_found = search_sorted(self._ids, Text(np.array([0, len(data)]), data))
+            return places.item() if is_found.item() else -1
         if len(text) > 20 or not text.removeprefix("-").isdecimal() or str(int(text)) != text:
             return -1
         number = int(text)
@@ -145,11 +135,6 @@ class IdMap:
             return -1
         row = int(self._ids.searchsorted(number))
         return row if row < len(self) and self._ids.item(row) == number else -1
-
-    def _may_bisect(self, count: int) -> bool:
-        """A table of all ids is made only once doing without has cost as much."""
-        self._bisections_left -= count
-        return self._bisections_left >= 0
 
     def union(self, other: "IdMap") -> "IdMap":
         collector = IdCollector("id")
@@ -216,10 +201,6 @@ class IdMap:
         table = IdTable()
         table.add(self._ids)
         return table
-
-    @cached_property
-    def _rows_by_text(self) -> dict[str, int]:
-        return {text: row for row, text in enumerate(self.raw.tolist())}
 
 
 @dataclass(eq=False)

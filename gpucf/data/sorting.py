@@ -156,9 +156,9 @@ class _Buckets:
         has_times = any(piece.times is not None for piece in pieces)
         has_short_keys = self.shift + self.item_bits <= 32
         has_bytes = all(piece.values is None or piece.values.dtype == np.uint8 for piece in pieces)
+        extra = (8 if has_times else 0) + (0 if has_short_keys else 8) + (1 if has_bytes else 0)
         require_memory(
-            count * (8 + 8 * has_times + (0 if has_short_keys else 8) + has_bytes)
-            + 16 * user_count,
+            count * (8 + extra) + 16 * user_count,
             f"Sorting {count:,} ratings",
             "Use a machine with more memory, or several ranks on several machines.",
         )

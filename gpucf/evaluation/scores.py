@@ -91,7 +91,7 @@ def _beside(ours: Scores, baseline: Scores) -> Evaluation:
 def format_scores(scores: Evaluation) -> str:
     """What `evaluate` or `cross_validate` gave, as a table for people."""
     lines = (
-        f"{name:<18}" + "".join(f"{cell:>12}" for cell in cells)
+        f"{name:<18}" + "".join(f"{cell:>13}" for cell in cells)
         for name, *cells in as_table(scores)
     )
     return "\n".join([*map(str.rstrip, lines), legend(scores)])
@@ -122,7 +122,10 @@ def as_table(scores: Evaluation) -> list[list[str]]:
         columns["recent"] = recent
     if scores.get("unknown", {}).get("pairs"):
         columns |= {part: scores[part] for part in ("known", "unknown")}
-    columns |= {part: scores[part] for part in ("untrained", "spread") if part in scores}
+    if untrained := scores.get("untrained"):
+        columns |= {"untrained": untrained, "its baseline": _under(BASELINE, untrained)}
+    if "spread" in scores:
+        columns["spread"] = scores["spread"]
     names = [
         n for n, v in scores.items() if isinstance(v, int | float) and not n.startswith(BASELINE)
     ]

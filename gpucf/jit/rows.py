@@ -8,7 +8,10 @@ from gpucf.jit.vectors import lane, load
 
 @helper
 def dot(left: np.ndarray, x: int, right: np.ndarray, y: int, width: int) -> np.float32:
-    """left[x : x + width] . right[y : y + width], for flat float32 arrays."""
+    """left[x : x + width] . right[y : y + width], for flat arrays.
+
+    They are float32, or float16 `as_stored` if the width is a multiple of 8.
+    """
     whole, total = width - width % 8, np.float32(0)
     if whole:
         sums = load(left, x, 8) * load(right, y, 8)

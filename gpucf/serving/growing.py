@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpucf.data.arrays import Text, flags_from_arrow, to_arrow
+from gpucf.data.arrays import Text, to_arrow
 from gpucf.data.columns import IdColumn
 from gpucf.data.id_table import integers_if_plain
 from gpucf.data.ids import MOST_IDS, IdMap
+from gpucf.data.text_search import search_sorted
 from gpucf.trained.profile import Side
 
 log = logging.getLogger("gpucf")
@@ -41,17 +42,9 @@ def grown(ids: IdMap, more: IdMap, side: Side) -> Renumbered:
 
 def _places(ids: IdMap, new: IdMap) -> np.ndarray:
     """How many of `ids` come before each new one."""
-    if not isinstance(new.column, Text):
-        return ids.raw.searchsorted(new.raw)
-    import pyarrow.compute as pc
-
-    # Arrow has no sorted search, so all new ids are bisected in step.
-    places, wanted = np.zeros(len(new), np.int64), new.column.to_arrow()
-    for bit in reversed(range(len(ids).bit_length())):
-        further = np.minimum(places + (1 << bit), len(ids))
-        is_before = flags_from_arrow(pc.less(ids.take_arrow(further - 1), wanted))
-        places[is_before] = further[is_before]
-    return places
+    if isinstance(ids.column, Text) and isinstance(new.column, Text):
+        return search_sorted(ids.column, new.column)[0]
+    return ids.raw.searchsorted(new.raw)
 
 
 def _gathered(old: Any, new: Any, order: np.ndarray) -> IdColumn:

@@ -36,9 +36,12 @@ def after_removal(times: list[float], before: int, now: int) -> list[float]:
     """`latest_times` once `now` ratings have been removed in all, where `before` had been.
 
     They may have been the latest, so each place takes the time of one that many places deeper.
+    Past the deepest, two places keep its time: the fewest by which `staleness` can still judge.
     """
     had, wanted = (np.searchsorted(PLACES, PLACES + count) for count in (before, now))
-    return [times[place] for place in np.searchsorted(had, wanted) if place < len(times)]
+    places = np.searchsorted(had, wanted[: len(times)])
+    left = [times[place] for place in places if place < len(times)]
+    return left if len(left) >= 2 else times[-1:] * 2
 
 
 def staleness(new: list[float], old: list[float]) -> str | None:

@@ -286,3 +286,13 @@ def test_a_title_is_not_taken_for_the_id_in_a_list_of_ids(write):
     items = Ratings.from_arrays([1, 1], [20, 21]).items
     with pytest.raises(DataError, match="could be any of"):
         read_ids(str(write("hostel_id,title\n20,Lovely\n")), items, "item", "utf-8")
+
+
+@pytest.mark.parametrize("start", ["", "user,item,rating\n"])
+def test_a_shard_with_a_long_blank_start_is_not_taken_for_empty(tmp_path, start):
+    (tmp_path / "part-1.csv").write_text("user,item,rating\n1,2,3\n")
+    (tmp_path / "part-2.csv").write_text(start + "\n" * 3_000_000)
+    assert len(read_ratings(tmp_path)) == 1
+    (tmp_path / "part-2.csv").write_text(start + "\n" * 3_000_000 + "4,5,1\n")
+    with pytest.raises(DataError, match=r"part-2\.csv has no row of data in its first"):
+        read_ratings(tmp_path)

@@ -36,3 +36,8 @@ def test_uneven_lines_are_left_alone(widths):
     widths = [3, *widths]
     block = "".join(",".join("7" * width) + "\n" for width in widths)
     assert (PlainFields.of(block.encode(), ",", 3) is None) == (set(widths) != {3})
+
+
+def test_a_lone_carriage_return_is_left_alone():
+    assert PlainFields.of(b"1,10\r\n2,11\r\n", ",", 2)
+    assert PlainFields.of(b"1,10\n2,\r11\n", ",", 2) is None

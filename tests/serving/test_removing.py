@@ -113,3 +113,11 @@ def test_many_small_removals_leave_the_times_that_one_large_one_does():
         stepwise = after_removal(stepwise, gone, gone + 3)
     assert stepwise == after_removal(times, 0, 300)
     assert staleness([time - 20 for time in times], stepwise)
+
+
+def test_a_stale_export_shows_after_any_number_of_removals():
+    times = np.arange(14.0, 0, -1).tolist()
+    left = after_removal(after_removal(times, 0, 10**6), 10**6, 10**7)
+    assert staleness([time - 14 for time in times], left)
+    assert not staleness([time - 10 for time in times], left)
+    assert after_removal([], 0, 10) == []

@@ -45,9 +45,9 @@ def import_cupy() -> ModuleType:
         missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
         cause = "is not installed" if missing else f"cannot be loaded ({one_line(error)})"
         driver = _installed_driver_version()
-        also = "" if driver else f" {_NO_DRIVER}"
+        first = "" if driver else f"{_NO_DRIVER} "
         raise (SetupError if driver else NoGpuError)(
-            f"CUDA needs CuPy, which {cause}. Run {_install_command(driver)}.{also} {_OR_CPU}"
+            f"{first}CUDA needs CuPy, which {cause}. Run {_install_command(driver)}. {_OR_CPU}"
         ) from error
     compile_cache.make_optional(cupy.cuda.compiler)
     return cupy

@@ -25,6 +25,8 @@ class PlainFields:
     @classmethod
     def of(cls, block: bytes, separator: str, width: int) -> "PlainFields | None":
         data = np.frombuffer(block.lstrip(b"\r\n"), np.uint8)
+        if b"\r" in block and _has_lone_return(data):
+            return None
         marks = np.empty(len(data) + 1, np.int32)
         count = _find_marks(data, np.uint8(ord(separator)), width, marks)
         return cls(data, marks[:count], width) if count > 1 else None
@@ -45,6 +47,15 @@ class PlainFields:
         numbers = np.empty(self._rows, np.float32)
         is_plain = _read_decimals(*self._fields, column, np.uint8(ord(point)), numbers)
         return to_arrow(numbers) if is_plain else None
+
+
+@kernel
+def _has_lone_return(data: np.ndarray) -> bool:
+    """Arrow takes one for a line end."""
+    found = False
+    for at in range(len(data) - 1):
+        found |= (data[u64(at)] == RETURN) & (data[u64(at + 1)] != NEWLINE)
+    return found
 
 
 @kernel

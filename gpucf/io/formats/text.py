@@ -51,6 +51,7 @@ def text_tasks(source: Source, file: Opened, span: Span, request: Request) -> It
         else:
             layout = find_layout(name, lines, options, request.pairs_only, request.header)
         if layout is None:
+            _require_no_more(name, text)
             return
         if request.is_first:
             request.header = layout.names
@@ -82,6 +83,15 @@ def text_tasks(source: Source, file: Opened, span: Span, request: Request) -> It
             yield Task(name, partial(run, block, 0 if at else layout.titles))
     if ungrouper and span.stop is None:
         ungrouper.check_group()
+
+
+def _require_no_more(name: str, text: TextFile) -> None:
+    """The layout is found in the first block. A file with no row there may not be empty."""
+    if any(not block.data.isspace() for block in text.blocks(may_seek=False)):
+        raise DataError(
+            f"{name} has no row of data in its first {len(text.first.data):,} bytes, but goes on "
+            "after them. Delete the blank lines or comments at its start."
+        )
 
 
 def _parser(name: str, layout: Layout, request: Request) -> Any:
