@@ -24,16 +24,17 @@ SGD_SETTINGS = [(0.02, 0.01), (0.04, 0.01), (0.04, 0.02)]  # rate, penalty
 CCD_SETTINGS = [(0.02, 2), (0.04, 2), (0.04, 4)]  # penalty, inner iterations
 CCD_PASSES = 3
 ROW_PENALTY = 4  # penalty * prior
+STRIPES = grid.USER_STRIPES, grid.ITEM_STRIPES
 Curve = list[tuple[float, float]]  # seconds, RMSE
 
 # How each method rearranges the product's blocks, its stripes a thread, and its schedule.
-METHODS: dict[str, tuple[sgd_baselines.Rearrange, int, str]] = {
-    "FPSGD": (lambda blocked: blocked, grid.STRIPES_PER_THREAD, "reproducible"),
-    "FPSGD, dynamic schedule": (lambda blocked: blocked, grid.STRIPES_PER_THREAD, "dynamic"),
-    "DSGD's barriers": (sgd_baselines.Barriers, 1, "reproducible"),
-    "random order in blocks": (sgd_baselines.random_in_blocks, grid.STRIPES_PER_THREAD, "dynamic"),
-    "Hogwild": (sgd_baselines.Hogwild, grid.STRIPES_PER_THREAD, "reproducible"),
-    "FPSGD, scalar": (sgd_baselines.Scalar, grid.STRIPES_PER_THREAD, "reproducible"),
+METHODS: dict[str, tuple[sgd_baselines.Rearrange, tuple[int, int], str]] = {
+    "FPSGD": (lambda blocked: blocked, STRIPES, "reproducible"),
+    "FPSGD, dynamic schedule": (lambda blocked: blocked, STRIPES, "dynamic"),
+    "DSGD's barriers": (sgd_baselines.Barriers, (1, 1), "reproducible"),
+    "random order in blocks": (sgd_baselines.random_in_blocks, STRIPES, "dynamic"),
+    "Hogwild": (sgd_baselines.Hogwild, STRIPES, "reproducible"),
+    "FPSGD, scalar": (sgd_baselines.Scalar, STRIPES, "reproducible"),
 }
 
 
@@ -77,7 +78,7 @@ def _sgd_curves(
 
     with (
         mock.patch.object(CpuFactorKernels, "block", block_once),
-        mock.patch.object(grid, "STRIPES_PER_THREAD", stripes),
+        mock.patch.multiple(grid, USER_STRIPES=stripes[0], ITEM_STRIPES=stripes[1]),
     ):
         for rate, penalty in SGD_SETTINGS:
             settings = {"learning_rate": rate, "regularization": penalty, "schedule": schedule}
