@@ -19,7 +19,9 @@ from gpucf.threads import run_tasks
 MOST_IDS = 2**31 - 1
 LONGEST_ID = 4096  # bytes
 PIECE = 1 << 18  # ids handled at once, so that temporary arrays stay in the cache
-BISECTION_COST = 16  # of one text id, in ids that are put in a table
+# Fewer text ids than this share of the map are bisected. More get a table, which is slow to build
+# but ten times as quick, for this batch and those that follow.
+BISECTED_SHARE = 1 / 256
 
 
 @kernel
@@ -100,7 +102,7 @@ class IdMap:
         column = as_ids(ids)
         if isinstance(self._ids, Text):
             text = _as_text(column)
-            if BISECTION_COST * len(text) < len(self):
+            if len(text) < BISECTED_SHARE * len(self):
                 places, is_found = search_sorted(self._ids, text)
                 return np.where(is_found, places, -1)
             return self._table.find(text)
